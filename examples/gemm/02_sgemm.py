@@ -507,10 +507,15 @@ results |= kb.compare(
 #
 # .. ladder-step:: sgemm/split_k
 
-side = kb.size(gpu=4096, sim=48, memory=lambda n: 32 * n**2)
+
+def few_rows():
+    side = kb.size(gpu=4096, sim=48, memory=lambda n: 32 * n**2)
+    return sgemm.FAMILY.inputs(64, side, side)
+
+
 kb.compare(
     steps("in_order", "stream_k", "split_k"),
-    lambda: sgemm.FAMILY.inputs(64, side, side),
+    few_rows,
     title="A product of few rows",
     library=cublas,
     counters=["warp_instructions", "global_store_sectors"],
