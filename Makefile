@@ -55,7 +55,6 @@ record: $(DOCS_READY) ## Refresh the stale records on a GPU (ONLY="gemm")
 bench: $(DOCS_READY) ## Measure the scoreboard on a GPU (ONLY="sgemm_4096")
 	$(PYTHON) -m kernelbook bench $(ONLY)
 
-# cuda.bindings probes the driver for entry points, which would count as API errors.
 scoreboard: $(DOCS_READY) ## Replace the book's scoreboard and the README's figures, on an H100
 	$(PYTHON) -m kernelbook bench --output docs/records/scoreboard.csv $(ONLY)
 	$(if $(ONLY),,$(PYTHON) -m kernelbook bench --models --output docs/records/models.csv)
@@ -65,18 +64,23 @@ scoreboard: $(DOCS_READY) ## Replace the book's scoreboard and the README's figu
 answer: $(DOCS_READY) ## Replace the real model's answer on the page of transformers/llama
 	$(PYTHON) conf/answer.py
 
-# One sanitizer for each file of tests: a single one over pytest-xdist's workers hangs.
-SANITIZED = $(filter-out %/test_compiles.py,$(wildcard $(foreach family,$(or $(ONLY),*),tests/kernels/test_$(family).py)))
+# One sanitizer for each family or file of tests: a single one over pytest-xdist's workers hangs.
+KERNELS = $(notdir $(wildcard src/kernelbook/kernels/[a-z]*)) \
+	$(patsubst tests/kernels/test_%.py,%,$(wildcard tests/kernels/test_*.py))
+SANITIZED = $(sort $(filter-out %.py common programs cards compiles families,$(KERNELS)))
+tests_of = $(if $(filter llama,$(1)),tests/llama/test_model.py -k "continues or crosses",\
+	$(wildcard tests/kernels/test_$(1).py) tests/kernels/test_families.py --family $(1))
 
+# cuda.bindings probes the driver for entry points, which would count as API errors.
 sanitize: $(DEV_READY) ## Run the kernel tests under compute-sanitizer (ONLY="sgemm scan")
-	$(if $(SANITIZED),,$(error ONLY names no file tests/kernels/test_NAME.py))
-	for tool in memcheck racecheck; do \
-		printf '%s\n' $(SANITIZED) | KERNELBOOK_BACKEND=gpu xargs -n 1 -P $(JOBS:auto=4) \
-			compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
+	$(if $(filter-out $(SANITIZED),$(ONLY)),$(error ONLY may name these: $(SANITIZED)))
+	@printf -- '--tool %s $(PYTHON) -m pytest -q --no-pool -m "not large" %s\n' \
+		$(foreach name,$(or $(ONLY),$(SANITIZED)),\
+			$(foreach tool,memcheck racecheck,$(tool) '$(strip $(call tests_of,$(name)))')) | \
+		KERNELBOOK_BACKEND=gpu xargs -L 1 -P $(JOBS:auto=4) \
+			compute-sanitizer --error-exitcode 1 --report-api-errors no \
 			--target-processes application-only \
-			$(foreach theirs,cupy_ cublas cutlass xmma,--kernel-name-exclude kns=$(theirs)) \
-			$(PYTHON) -m pytest -q --no-pool -m "not large" || exit; \
-	done
+			$(foreach theirs,cupy_ cublas cutlass xmma,--kernel-name-exclude kns=$(theirs))
 
 clean: ## Delete the site and this machine's cached runs
 	rm -rf _build dist

@@ -30,6 +30,16 @@ NEEDS_HARDWARE = {
 def pytest_addoption(parser):
     reason = "give each array its own allocation, so that compute-sanitizer knows its bounds"
     parser.addoption("--no-pool", action="store_true", help=reason)
+    parser.addoption("--family", help="of the tests that every family gets, run only this one's")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        family = item.callspec.params.get("family") if hasattr(item, "callspec") else None
+        return item.path.name != "test_families.py" or getattr(family, "name", None) == wanted
+
+    if wanted := config.getoption("--family", None):
+        items[:] = filter(is_wanted, items)
 
 
 class HostRandom:

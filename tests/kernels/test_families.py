@@ -150,10 +150,11 @@ OF_BYTES = ("igemm", "fp8_gemm")  # which cannot be restated; their own files te
 
 
 @pytest.mark.parametrize(
-    "name", sorted({n for n in families.names() if n.endswith(SUMS)} - {*OF_BYTES})
+    "family",
+    [each for each in FAMILIES if each.name.endswith(SUMS) and each.name not in OF_BYTES],
+    ids=lambda family: family.name,
 )
-def test_sums_of_whole_numbers_are_exact(name):
-    family = families.find(name)
+def test_sums_of_whole_numbers_are_exact(family):
     trial = family.trial(tuple(sample(family).values()))
     for step in family.select(*family.steps, "best").values():
         with contextlib.suppress(kb.Unsupported):
