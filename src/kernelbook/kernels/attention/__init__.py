@@ -113,58 +113,23 @@ def tiles(p: Problem) -> None:
     p.kernel("tiles.cu", D=p.width)(p.tiles(queries), 128, p.arguments, shared_mem=4 * floats)
 
 
-@FAMILY.step
+@FAMILY.variants(tensor_cores=64, skip_masked=64, async_copies=64)
 @on_aligned_arrays
-def tensor_cores(p: Problem) -> None:
-    p.kernel("tensor_cores.cu", D=p.width)(p.tiles(64), 128, p.arguments)
+def _with_mma_sync(name: str, queries: int, p: Problem) -> None:
+    p.kernel(f"{name}.cu", D=p.width)(p.tiles(queries), 128, p.arguments)
 
 
-@FAMILY.step
+@FAMILY.variants(
+    tma_wgmma=False,
+    back_to_back=False,
+    lazy_rescaling=False,
+    overlapped=False,
+    ping_pong=False,
+    async_store=True,
+)
 @on_aligned_arrays
-def skip_masked(p: Problem) -> None:
-    p.kernel("skip_masked.cu", D=p.width)(p.tiles(64), 128, p.arguments)
-
-
-@FAMILY.step
-@on_aligned_arrays
-def async_copies(p: Problem) -> None:
-    p.kernel("async_copies.cu", D=p.width)(p.tiles(64), 128, p.arguments)
-
-
-@FAMILY.step
-@on_aligned_arrays
-def tma_wgmma(p: Problem) -> None:
-    _hopper.launch("tma_wgmma.cu", p)
-
-
-@FAMILY.step
-@on_aligned_arrays
-def back_to_back(p: Problem) -> None:
-    _hopper.launch("back_to_back.cu", p)
-
-
-@FAMILY.step
-@on_aligned_arrays
-def lazy_rescaling(p: Problem) -> None:
-    _hopper.launch("lazy_rescaling.cu", p)
-
-
-@FAMILY.step
-@on_aligned_arrays
-def overlapped(p: Problem) -> None:
-    _hopper.launch("overlapped.cu", p)
-
-
-@FAMILY.step
-@on_aligned_arrays
-def ping_pong(p: Problem) -> None:
-    _hopper.launch("ping_pong.cu", p)
-
-
-@FAMILY.step
-@on_aligned_arrays
-def async_store(p: Problem) -> None:
-    _hopper.launch("async_store.cu", p, staged=True)
+def _with_wgmma(name: str, staged: bool, p: Problem) -> None:
+    _hopper.launch(f"{name}.cu", p, staged=staged)
 
 
 @FAMILY.step
@@ -189,7 +154,7 @@ def _fastest(p: Problem) -> None:
     elif device.current().arch == 90:
         persistent(p)
     elif device.current().arch >= 80:  # Blackwell too, which has no wgmma
-        async_copies(p)
+        _with_mma_sync("async_copies", 64, p)
     else:
         tiles(p)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,13 +91,14 @@ class Problem(NamedTuple):
         return load(f"attention/{file}", name, ELEMENT=CUDA_TYPES[self.q.dtype], **macros)
 
 
-def on_aligned_arrays(launch: Callable[[Problem], None]) -> Callable[[Problem], None]:
+def on_aligned_arrays(launch: Callable[..., None]) -> Callable[..., None]:
     """For a kernel that moves 16 bytes at a time. An offset view is copied, within the call."""
 
     @functools.wraps(launch)
-    def with_copies(p: Problem) -> None:
+    def with_copies(*args: Any) -> None:
+        *variant, p = args
         q, k, v, out = (x if arrays.aligned(x) else x.copy() for x in (p.q, p.k, p.v, p.out))
-        launch(p._replace(q=q, k=k, v=v, out=out))
+        launch(*variant, p._replace(q=q, k=k, v=v, out=out))
         if out is not p.out:
             p.out[...] = out
 
