@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import kernelbook as kb
 from kernelbook.cli import main
 from kernelbook.kernels import family as families
-from kernelbook.kernels import hgemm
+from kernelbook.kernels import fp8_gemm, hgemm
 from kernelbook.scoreboard import benchmark, cub, models, models_chart, peers, sheet
 from kernelbook.scoreboard.workloads import WORKLOADS
 
@@ -93,7 +93,7 @@ def test_the_simulator_writes_no_scoreboard(tmp_path):
 
 @pytest.mark.gpu
 def test_rows_are_added_in_parts_and_a_wrong_result_gets_none(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelbook.scoreboard.peers._torch", lambda: None)
+    monkeypatch.setattr("kernelbook.scoreboard.peers.torch_with_cuda", lambda: None)
     for name in ("add", "transpose"):
         monkeypatch.setitem(WORKLOADS, name, (name, (1000, 1000)))
     monkeypatch.delitem(WORKLOADS, "transpose_wide")
@@ -113,7 +113,7 @@ def test_rows_are_added_in_parts_and_a_wrong_result_gets_none(tmp_path, monkeypa
 
 @pytest.mark.gpu
 def test_sweep_and_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelbook.scoreboard.peers._torch", lambda: None)
+    monkeypatch.setattr("kernelbook.scoreboard.peers.torch_with_cuda", lambda: None)
     monkeypatch.setattr(kb.plot, "sink", None)
     path = tmp_path / "out.csv"
     assert (
@@ -163,7 +163,7 @@ def numpy_product(stand_in_gpu, monkeypatch):
 
     monkeypatch.setattr(hgemm.FAMILY, "best", best)
     monkeypatch.setattr(hgemm.FAMILY, "library", {"vendor": lambda a, b, out: a @ b})
-    monkeypatch.setattr(peers, "_torch", lambda: None)
+    monkeypatch.setattr(peers, "torch_with_cuda", lambda: None)
     return hgemm.FAMILY
 
 
@@ -175,6 +175,16 @@ def test_a_row_stands_beside_the_limit_of_its_own_arithmetic(numpy_product, monk
         monkeypatch.setitem(WORKLOADS, "small", ("hgemm", (100, 100, 100, dtype)))
         row = benchmark.score("small")
         assert (row["rate"], row["unit"], row["share_of_limit"]) == ("1.0", "TFLOP/s", share)
+
+
+def test_a_row_of_float8_bytes_stands_beside_the_limit_of_float8(stand_in_gpu, monkeypatch):
+    limits = {fp8_gemm.E4M3: 4.0}
+    monkeypatch.setattr("kernelbook.measuring.speed.tensor_ceiling", limits.get)
+    monkeypatch.setattr(benchmark, "memory_ceiling", lambda: 1000.0)
+    with kb.simulator():
+        trial = fp8_gemm.FAMILY.trial(fp8_gemm.FAMILY.inputs(64, 64, 64))
+    assert trial.args[0].dtype == "uint8"
+    assert benchmark._bounding(fp8_gemm.FAMILY, trial)[1] == 4.0
 
 
 def test_a_product_that_memory_bounds_stands_beside_that_limit(numpy_product, monkeypatch):

@@ -29,7 +29,7 @@ def bench(stand_in_gpu, monkeypatch, tmp_path):
     torch = SimpleNamespace(ones=lambda *_, **__: "abc", float16=None, matmul=matmul)
     cuda = SimpleNamespace(Device=lambda: SimpleNamespace(synchronize=wait))
     monkeypatch.setattr(calls, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    monkeypatch.setattr(peers, "_torch", lambda: torch)
+    monkeypatch.setattr(peers, "torch_with_cuda", lambda: torch)
     monkeypatch.setattr(add.FAMILY, "best", best)
     monkeypatch.setattr(add.FAMILY, "sizes", [16])
     monkeypatch.setattr(np, "cuda", cuda, raising=False)

@@ -12,6 +12,7 @@ from kernelbook.measuring.ceilings import FORMATS, tensor_ceiling
 from kernelbook.measuring.timing import Timing
 from kernelbook.measuring.trial import Result, Trial
 from kernelbook.runtime import Unsupported, device
+from kernelbook.runtime.tensors import Float8
 
 #: A rate may pass a measured limit by this factor through noise alone.
 NOISE = 1.03
@@ -39,8 +40,8 @@ class Speed:
             return "TOP/s" if trial.is_integer else "TFLOP/s"
         return "GB/s" if self.bytes_moved else ""
 
-    def limit(self, args: Sequence[Any] = ()) -> float | None:
-        """The limit for work on these arguments, where there is a true one."""
+    def limit(self, args: Sequence[Any] = (), float8: Float8 = ()) -> float | None:
+        """The limit for work on these arguments, if there is a true one. Bytes may be float8."""
         if not (self.stated_limit and (self.flops or self.bytes_moved)):
             return None
         if self.stated_limit is not True:
@@ -53,6 +54,7 @@ class Speed:
             is_single = not dtypes or dtypes & {np.dtype(np.float32), np.dtype(np.complex64)}
             return ceilings.fp32_ceiling() if is_single else None
         with contextlib.suppress(Unsupported):
+            narrow = set(float8 or narrow)
             return max(map(tensor_ceiling, narrow)) if narrow <= set(FORMATS) else None
         return None
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from kernelbook.runtime.device import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: The kinds of float8 that a parameter means by its bytes, or None for any. CuPy has only bytes.
-Float8 = Container[np.dtype] | None
+Float8 = Collection[np.dtype] | None
 
 _uncompiled: dict[Any, Any] = {}
 

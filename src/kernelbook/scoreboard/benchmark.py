@@ -62,22 +62,23 @@ def score(name: str) -> Row:
     timings = take_turns(contenders)
     trial.verify(best)
 
-    speed = _bounding(family, trial)
+    speed, limit = _bounding(family, trial)
     rate = speed.rate(trial, timings["ours"])
-    limit = speed.unless_passed(speed.limit(trial.args), [Result(rate=rate)])
+    limit = speed.unless_passed(limit, [Result(rate=rate)])
     inputs = f"{trial.args[0].dtype} {trial.label}"
     return _row(name, timings, rate, speed.unit(trial), limit, inputs)
 
 
-def _bounding(family: Family, trial: Trial) -> Speed:
-    """The family's own measure, unless moving its arrays would take longer than its arithmetic."""
+def _bounding(family: Family, trial: Trial) -> tuple[Speed, float | None]:
+    """The family's own measure and its limit, unless moving its arrays would take longer."""
     speed = Speed(family.flops, family.bytes_moved, stated_limit=True)
+    limit = speed.limit(trial.args, family.float8)
     moved = sum(getattr(each, "nbytes", 0) for each in (*trial.args, *trial.outputs))
-    if family.flops and (limit := speed.limit(trial.args)):
+    if family.flops and limit:
         seconds = family.flops(*trial.args) / (1e12 * limit)
         if moved / (1e9 * memory_ceiling()) > seconds:
-            return Speed(None, lambda *_: moved, stated_limit=True)
-    return speed
+            return Speed(None, lambda *_: moved, stated_limit=True), memory_ceiling()
+    return speed, limit
 
 
 def _score_model(name: str) -> Row:

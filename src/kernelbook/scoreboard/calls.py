@@ -33,7 +33,7 @@ def names() -> list[str]:
 
 def score(name: str) -> sheet.Row:
     """Time one of :func:`names` beside its peer, and check the warm call's result."""
-    torch = peers._torch()  # for every row, so that all name the same software
+    torch = peers.torch_with_cuda()  # for every row, so that all name the same software
     return {"id": name} | standing(_launch() if name == LAUNCH else _best(torch, *name.split("/")))
 
 

@@ -84,7 +84,7 @@ def contenders(model: Model) -> dict[str, peers.Peer]:
         {"ours": _ours(model, ids)},
         device.array_module().asarray(model.logits(ids)[-1]),
     )
-    if importlib.util.find_spec("transformers") and (torch := peers._torch()):
+    if importlib.util.find_spec("transformers") and (torch := peers.torch_with_cuda()):
         theirs = in_transformers(model, torch, peers.as_tensor)
         runs[PEER] = _peer(theirs, torch, ids)
     for name, run in runs.items():

@@ -46,7 +46,7 @@ def through_torch(family: Family, *names: str) -> dict[str, Step]:
     """These of the family's PyTorch peers, as a ``library`` for ``kb.compare``."""
 
     def step(name: str, *args: Any, out: Any = None) -> Any:
-        if not (torch := _torch()):
+        if not (torch := torch_with_cuda()):
             raise Unsupported("it is reached through a PyTorch with CUDA")
         work = family.in_torch(torch, *map(as_tensor, args))[name]
         try:
@@ -66,7 +66,7 @@ def _candidates(
         yield name, partial(partial, routine, *args, out=out)
     if family.in_cub and shutil.which("nvcc") and args[0].size < 2**31:
         yield "CUB", partial(cub.peer, family.in_cub, args[0], out)
-    if torch := _torch():
+    if torch := torch_with_cuda():
         if compiled:
             torch.compiler.reset()  # or a second shape would be compiled as a dynamic one
         for name, work in family.in_torch(torch, *map(as_tensor, args)).items():
@@ -85,7 +85,7 @@ def relative_error(result: Any, expected: Array, part: Any = ...) -> float:
 
 
 @functools.cache
-def _torch() -> Any:
+def torch_with_cuda() -> Any:
     if importlib.util.find_spec("torch") is None:
         return None
     torch = importlib.import_module("torch")
