@@ -1,8 +1,9 @@
 """The book's charts: one look, legible on any page and to colour-blind readers."""
 
 import itertools
+import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from kernelbook.runtime import device
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 #: Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -22,8 +24,8 @@ WIDTH_INCHES = 8.0
 #: When set, this takes each finished figure in place of the screen. The lesson runner sets it.
 sink: Callable[["Figure"], None] | None = None
 
-#: The width of a digit in a bar's caption.
-_CHARACTER_INCHES = 0.08
+#: A limit that is this many times everything else in a bar chart would squash the bars.
+_FAR = 5
 _MARKERS = "osD^vP*X<>"
 _LEVEL_STYLES = ((RED, "--"), (GREEN, "-."), (PURPLE, "--"), (ORANGE, "-."))
 _STYLE: dict[Any, Any] = {
@@ -64,13 +66,58 @@ def show() -> None:
     """Show the open figures. Without a display, save them under ``figures/`` and say so."""
     from matplotlib import pyplot
 
+    figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
+    for each in figures:
+        _fit_text(each)
     has_display = pyplot.get_backend().lower() != "agg"
     if sink is None and has_display:
         pyplot.show()
         return
-    for number in pyplot.get_fignums():
-        (sink or _save)(pyplot.figure(number))
+    for each in figures:
+        (sink or _save)(each)
     pyplot.close("all")
+
+
+def _fit_text(finished: Any) -> None:
+    """Wrap long titles, and then move the labels that the finished layout makes collide."""
+    for panel in finished, *finished.subfigs:
+        for title in panel.texts:
+            if title.get_window_extent().width > 0.98 * panel.bbox.width:
+                title.set(text=",\non ".join(title.get_text().rsplit(", on ", 1)), wrap=True)
+    lined = [axes for axes in finished.axes if axes.lines]
+    captions = [(axes, text) for axes in lined for text in axes.texts if text.get_gid() == "bar"]
+    ticked = [axes for axes in lined if axes.xaxis.get_gid() == "values"]
+    # A picture keeps its shape, so one pass of the layout may leave its labels over the edge.
+    if captions or ticked or any(axes.images for axes in finished.axes):
+        finished.draw_without_rendering()
+    for axes, caption in captions:
+        _avoid_lines(axes, caption)
+    for axes in ticked:
+        _stagger_ticks(axes)
+
+
+def _avoid_lines(axes: "Axes", caption: Any) -> None:
+    """Put a caption inside its bar if a line crosses it outside, and it is clear there."""
+    end, outside = axes.transData.transform(caption.xy)[0], caption.get_window_extent()
+    reach = outside.x1 - end + outside.height / 4
+    levels = [line.get_window_extent().x0 for line in axes.lines]
+    crossed = any(end < level < end + reach for level in levels)
+    if crossed and not any(end - reach < edge <= end for edge in (axes.bbox.x0, *levels)):
+        caption.set(x=-caption.xyann[0], ha="right", color="white", bbox=None)
+
+
+def _stagger_ticks(axes: "Axes") -> None:
+    """Drop each label that would touch its neighbour to a second row, or else leave it out."""
+    labels, rows = axes.get_xticklabels(), [-math.inf, -math.inf]
+    texts = [label.get_text().strip() for label in labels]
+    for i in sorted(range(len(labels)), key=lambda i: labels[i].get_position()[0]):
+        box = labels[i].get_window_extent()
+        row = next((row for row, taken in enumerate(rows) if box.x0 > taken + 8), None)
+        texts[i] = "" if row is None else "\n" * row + texts[i]
+        if row is not None:
+            rows[row] = box.x1
+    if texts != [label.get_text() for label in labels]:
+        axes.set_xticks(axes.get_xticks(), texts)
 
 
 def _save(finished: "Figure") -> None:
@@ -91,23 +138,47 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _level_lines(draw: Callable[..., object], levels: Mapping[str, float] | None) -> None:
+def _level_lines(
+    axes: "Axes", draw: Callable[..., object], levels: Mapping[str, float], far: float = math.inf
+) -> None:
+    """A limit beyond ``far`` is named in the legend, and not drawn."""
     styles = itertools.cycle(_LEVEL_STYLES)
-    for name, level in (levels or {}).items():
+    for name, level in levels.items():
+        label = f"{name}: {number(level)}"
+        if "limit" in name and level > far:
+            axes.fill([], [], color="none", label=f"{label}, off the chart")
+            continue
         color, dashes = (INK, ":") if "limit" in name else next(styles)  # the same in every chart
-        draw(level, color=color, linestyle=dashes, linewidth=1.5, label=f"{name}: {number(level)}")
+        draw(level, color=color, linestyle=dashes, linewidth=1.5, label=label)
 
 
-def _move_past_levels(axes: "Axes", captions: Sequence[Any], levels: Iterable[float]) -> None:
-    """Start each caption beyond the lines that would run through it."""
-    scale = axes.xaxis.get_transform().transform
-    left, right = scale(axes.get_xlim())
-    # The layout is yet to be settled, so this allows for axes that end up narrower.
-    character = (right - left) * _CHARACTER_INCHES / (0.8 * axes.bbox.width / axes.figure.dpi)
-    for caption, level in itertools.product(captions, sorted(levels)):
-        x, y = caption.xy
-        if 0 <= x < level and scale(level) - scale(x) < character * (len(caption.get_text()) + 1):
-            caption.xy = level, y
+def _number_log_axis(axis: "Axis", most_ticks: int) -> None:
+    """Tick at 1, 2 and 5 where there is room, in plain numbers where they are short."""
+    from matplotlib import ticker
+
+    low, high = sorted(axis.get_view_interval())
+    decades = math.log10(high / low)
+    if low < 1e-4 or high > 1e6 or decades > most_ticks:
+        return
+    if decades < 0.8:
+        axis.set_major_locator(ticker.MaxNLocator(most_ticks // 2, steps=[1, 2, 5, 10]))
+    else:
+        fitting = (each for each in ((1, 2, 5), (1, 3)) if len(each) * decades <= most_ticks)
+        axis.set_major_locator(ticker.LogLocator(subs=next(fitting, (1,)), numticks=99))
+    axis.set_major_formatter("{x:,.10g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _log_x(axes: "Axes", x: Sequence[float]) -> None:
+    """Tick the values themselves, unless they are many, or long and all powers of one base."""
+    ticks = sorted({each for each in x if each > 0})
+    bases = [b for b in (2, 10) if all(b ** round(math.log(each, b)) == each for each in ticks)]
+    axes.set_xscale("log", base=bases[0] if bases else 2)
+    is_long = any(each >= 1e5 for each in ticks)
+    if len(ticks) <= 12 and not (bases and is_long):
+        axes.set_xticks(ticks, [f"{each:,.10g}" if is_long else f"{each:g}" for each in ticks])
+        axes.xaxis.set_gid("values")
+    axes.set_xticks([], minor=True)
 
 
 def bars(
@@ -126,6 +197,7 @@ def bars(
         label: The axis, with its unit and which way is better.
         title: The device's name is added to it.
         levels: Lines to draw across the bars, such as a library's speed or a hardware limit.
+            One whose name has "limit" in it is only listed if it would squash the bars.
         log: Use a logarithmic axis.
         ax: Axes from :func:`figure` to draw on.
     """
@@ -133,15 +205,18 @@ def bars(
     drawn = axes.barh(range(len(values)), [value or 0 for value in values.values()], 0.68, log=log)
     texts = ["" if value is None else number(value) for value in values.values()]
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
-    captions = axes.bar_label(drawn, texts, padding=3, fontsize=9, bbox=backing)
+    axes.bar_label(drawn, texts, padding=3, fontsize=9, bbox=backing, gid="bar")
     axes.set_yticks(range(len(values)), list(values))
     axes.set_ylim(len(values) - 0.4, -0.6)
-    _level_lines(axes.axvline, levels)
+    others = [level for name, level in (levels or {}).items() if "limit" not in name]
+    longest = max([*filter(None, values.values()), *others], default=math.inf)
+    _level_lines(axes, axes.axvline, levels or {}, math.inf if log else _FAR * longest)
     axes.margins(x=0.16)
+    if log:
+        _number_log_axis(axes.xaxis, most_ticks=4 if ax else 8)
     axes.grid(axis="x")
     axes.set_xlabel(label)
     if levels:
-        _move_past_levels(axes, captions, levels.values())
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
     _finish(axes, title, own_figure=ax is None)
 
@@ -170,15 +245,17 @@ def lines(
         color, dashes = (next(library_colors), "--") if name in dashed else (next(colors), "-")
         y = [float("nan") if value is None else value for value in values]
         axes.plot(x, y, dashes, color=color, marker=next(markers), markersize=4.5, label=name)
-    _level_lines(axes.axhline, levels)
+    _level_lines(axes, axes.axhline, levels or {})
     if "x" in log:
-        axes.set_xscale("log", base=2)
-        if len(x) <= 10 and max(x) < 1e5:
-            axes.set_xticks(x, [f"{each:g}" for each in x])
+        _log_x(axes, x)
     if "y" in log:
         axes.set_yscale("log")
-    else:
-        axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+        _number_log_axis(axes.yaxis, most_ticks=10)
+    else:  # Start at zero, but leave the top free for a panel that shares the axis.
+        axes.update_datalim([(1, 0)], updatex=False)
+        for line in axes.lines:
+            line.sticky_edges.y[:] = [0]
+        axes.autoscale_view(scalex=False)
     axes.grid()
     axes.set(xlabel=xlabel, ylabel=ylabel)
     if len(series) + len(levels or ()) > 1:
