@@ -152,7 +152,8 @@ def speeds(sample):
         part = x[: x.size // 32] if name == "global_atomics" else x  # or it takes too long
         histogram.FAMILY.check(step(part), part)
         if kb.current_device().is_gpu:
-            rates[name] = part.nbytes / kb.measure(lambda s=step, p=part: s(p)).us / 1000
+            us = kb.measure(lambda s=step, p=part: s(p)).us
+            rates[histogram.FAMILY.label(name)] = part.nbytes / us / 1000
     return rates
 
 
