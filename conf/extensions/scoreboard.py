@@ -78,6 +78,7 @@ class Scoreboard(BookDirective):
     def build(self) -> list[nodes.Node]:
         if not (rows := _recorded(self, "scoreboard.csv", sheet.COLUMNS)):
             return [line("", "The scoreboard has not been measured.")]
+        rows.sort(key=lambda row: [*WORKLOADS].index(row["id"]))  # The file has new ones last.
         summary = f"Of {len(rows)} rows, {sheet.tally(rows)}. {_origin(rows)}"
         lessons = (look_up(self, _lesson(WORKLOADS[row["id"]][0])).docname for row in rows)
         return [line("", summary), figures_table(HEADINGS, map(_cells, rows, lessons))]

@@ -14,4 +14,4 @@ def test_the_readme_has_the_scoreboards_figures():
 
 def test_the_scoreboard_has_every_workload_once():
     rows = sheet.read(ROOT / "docs/records/scoreboard.csv")
-    assert [row["id"] for row in rows] == list(WORKLOADS)
+    assert sorted(row["id"] for row in rows) == sorted(WORKLOADS)

@@ -31,6 +31,10 @@ def is_array(value):
     return isinstance(value, kb.xp.ndarray)
 
 
+def first_array(args):
+    return next(filter(is_array, args))
+
+
 def as_out(arrays):
     return tuple(arrays) if len(arrays) > 1 else arrays[0]
 
@@ -89,9 +93,13 @@ def on_each_example(family, step, attempt, examples=None):
         pytest.skip(str(refusals[-1]))
 
 
+def largest_example(family):
+    return max(family.examples, key=lambda each: first_array(family.inputs(*each)).size)
+
+
 def sample(family):
     """The arguments of the largest example, by name."""
-    args = max((family.inputs(*each) for each in family.examples), key=lambda args: args[0].size)
+    args = family.inputs(*largest_example(family))
     return dict(zip(inspect.signature(family.best).parameters, args, strict=False))
 
 
@@ -109,8 +117,11 @@ def test_best_on_offset_views(family):
 @each_family
 def test_best_when_any_one_array_is_an_offset_view(family):
     """Where rows are whole vectors, this array alone must stop the use of wide accesses."""
-    made = (family.inputs(*example) for example in family.examples)
-    args = min(made, key=lambda args: (args[0].shape[-1] % 4 > 0, abs(args[0].size - 1000)))
+
+    def unsuitability(args):
+        return first_array(args).shape[-1] % 4 > 0, abs(first_array(args).size - 1000)
+
+    args = min((family.inputs(*example) for example in family.examples), key=unsuitability)
     for which in range(len(args) + len(outputs_of(family, args))):
         offsets = [int(position == which) for position in range(len(args) + 8)]
         run_fenced(family, family.best, [*map(shifted, args, offsets)], offsets[len(args) :])
@@ -169,7 +180,7 @@ def test_arguments_may_be_named_and_out_left_out(family):
 
 @each_family
 def test_each_axis_may_be_empty(family):
-    largest = max(family.examples, key=lambda each: family.inputs(*each)[0].size)
+    largest = largest_example(family)
     for axis in range(min(len(largest), max(2, min(map(len, family.examples))))):
         args = family.inputs(*largest[:axis], 0, *largest[axis + 1 :])
         try:
@@ -208,9 +219,10 @@ def test_an_output_that_overlaps_an_input_is_refused(family):
 @pytest.mark.parametrize("family", [each for each in FAMILIES if each.in_place])
 def test_in_place(family):
     args = tuple(sample(family).values())
+    shape = first_array(args).shape
     for step in family.select(*family.steps, "best").values():
-        for position in (i for i, each in enumerate(args) if each.shape == args[0].shape):
-            copies = [each.copy() for each in args]
+        for position in (i for i, x in enumerate(args) if is_array(x) and x.shape == shape):
+            copies = [each.copy() if is_array(each) else each for each in args]
             family.check(step(*copies, out=copies[position]), *args)
 
 
@@ -241,9 +253,14 @@ def test_arrays_that_do_not_go_together_are_refused(family):
     first, *others = (name for name, value in named.items() if is_array(value))
     for name in others:
         smaller = kb.xp.ascontiguousarray(named[name][(slice(1, None),) * named[name].ndim])
-        with pytest.raises(ValueError, match=rf"\b({name}|{first}) (must have shape|is \()"):
-            family.best(**{**named, name: smaller})
-    with pytest.raises(TypeError, match=f"missing a required argument: '{first}'"):
+        changed = {**named, name: smaller}
+        try:
+            result = family.best(**changed)
+        except ValueError as refusal:
+            assert re.search(rf"\b({name}|{first}) (must have shape|is \()", str(refusal))
+        else:  # Any sizes go together, as in an outer product, only if the reference agrees.
+            family.check(result, *changed.values())
+    with pytest.raises(TypeError, match=f"missing a required argument: '{next(iter(named))}'"):
         family.best()
 
 

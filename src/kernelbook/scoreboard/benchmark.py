@@ -65,8 +65,8 @@ def score(name: str) -> Row:
     speed, limit = _bounding(family, trial)
     rate = speed.rate(trial, timings["ours"])
     limit = speed.unless_passed(limit, [Result(rate=rate)])
-    inputs = f"{trial.args[0].dtype} {trial.label}"
-    return _row(name, timings, rate, speed.unit(trial), limit, inputs)
+    dtype = next(each.dtype for each in trial.args if hasattr(each, "dtype"))
+    return _row(name, timings, rate, speed.unit(trial), limit, f"{dtype} {trial.label}")
 
 
 def _bounding(family: Family, trial: Trial) -> tuple[Speed, float | None]:
