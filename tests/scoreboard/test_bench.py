@@ -262,6 +262,33 @@ def test_a_file_in_format_1_loses_nothing_when_a_row_is_added(small_row, tmp_pat
     assert (added["id"], added["floor"], added["format"]) == ("small", "", "2")
 
 
+def test_a_sweep_keeps_the_rows_that_it_does_not_measure_again(small_row, tmp_path, monkeypatch):
+    monkeypatch.setattr(kb.plot, "sink", None)
+    path, other = tmp_path / "sweep.csv", {"family": "hgemm", "step": "best", "size": "8"}
+    sheet.write(path, [other | {"gpu": "Another"}], sheet.SWEEP_COLUMNS)
+    for size in 8, 16, 8:
+        assert bench("--sweep", "hgemm", "best", "--size", size, "-o", path).exit_code == 0
+    rows = (row for row in sheet.read(path, sheet.SWEEP_COLUMNS) if row["step"] == "best")
+    kept = [(row["gpu"], row["size"]) for row in rows]
+    assert kept == [("Another", "8"), ("This Card", "8"), ("This Card", "16")]
+
+
+def test_a_row_names_the_dtype_of_the_first_array(small_row, numpy_product, monkeypatch):
+    scaled = families.Family(
+        lambda alpha, x: families.elementwise(x=x),
+        inputs=lambda n: (2.0, *families.normals((n,))),
+        reference=lambda alpha, x: alpha * x,
+        examples=[],
+        lesson="",
+        bytes_moved=lambda alpha, x: 2 * x.nbytes,
+    )
+    scaled.best = lambda alpha, x, out: np.multiply(alpha, x, out=out)
+    monkeypatch.setattr("kernelbook.measuring.ceilings.memory_ceiling", lambda: 1000.0)
+    monkeypatch.setattr(benchmark, "find", lambda name: scaled)
+    monkeypatch.setitem(WORKLOADS, "small", ("scaled", (100,)))
+    assert benchmark.score("small")["inputs"] == "float32 100"
+
+
 def test_a_peer_that_cannot_run_is_left_out_and_a_wrong_one_is_an_error(numpy_product, capsys):
     def missing(a, b, out):
         raise RuntimeError("no kernel for this card")

@@ -1,5 +1,6 @@
 """``kernelbook bench``."""
 
+import operator
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from kernelbook.scoreboard.workloads import WORKLOADS
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="The CSV file.  [default: scoreboard.csv, models.csv, calls.csv or FAMILY_sweep.csv]",
 )
-@click.option("--list", "list_only", is_flag=True, help="Print the workloads, and run nothing.")
+@click.option("--list", "list_only", is_flag=True, help="Print every row's id, and run nothing.")
 @click.option("--models", "of_models", is_flag=True, help="Time the shapes of three real networks.")
 @click.option("--calls", "of_calls", is_flag=True, help="Time what a warm call costs the host.")
 @click.option("--sweep", metavar="FAMILY", help="Time its steps over sizes, to CSV and a chart.")
@@ -31,6 +32,7 @@ from kernelbook.scoreboard.workloads import WORKLOADS
     "sizes",
     multiple=True,
     type=click.IntRange(1, 2**32),
+    metavar="N",
     help="A size for --sweep (repeat it) or --once.",
 )
 def command(
@@ -43,11 +45,13 @@ def command(
     once: str | None,
     sizes: tuple[int, ...],
 ) -> None:
-    """Check each family's best kernel, then time it beside the installed libraries.
+    """Time the book's kernels beside the libraries', on a GPU.
 
-    SELECTION is any number of workloads and families; the default is all. Each row is saved as it
-    is measured, and the file's other rows are kept. With --sweep, SELECTION names steps, and
-    with --models, any of gpt2, llama3_8b and resnet50.
+    SELECTION is any number of workloads and families; the default is all. With --sweep it names
+    steps, with --calls families or launch, and with --models any of gpt2, llama3_8b and resnet50.
+
+    Each result is checked before it is timed. Each row is saved as it is measured, and the file's
+    other rows are kept.
     """
     if sum(map(bool, (of_models, of_calls, sweep, once))) > 1:
         raise click.UsageError("Give only one of --models, --calls, --sweep and --once.")
@@ -166,12 +170,14 @@ def _sweep(
     family: families.Family, steps: tuple[str, ...], sizes: tuple[int, ...], output: Path
 ) -> None:
     chart = _chart_beside(output)
-    _existing_rows(output, sheet.SWEEP_COLUMNS)
+    key = operator.itemgetter("family", "step", "size", "gpu")
+    saved = {key(row): row for row in _existing_rows(output, sheet.SWEEP_COLUMNS)}
     require(gpu=True)
     values, rows = sorted(set(sizes or family.sizes)), []
     for row in benchmark.sweep(family, values, steps or [*family.steps, "best"]):
         rows.append(row)
-        sheet.write(output, rows, sheet.SWEEP_COLUMNS)
+        saved[key(row)] = row
+        sheet.write(output, saved.values(), sheet.SWEEP_COLUMNS)
         outcome = f"{row['rate']} {row['unit']}" if "rate" in row else row["status"]
         click.echo(f"{row['size']:>10}  {row['step']:<24}{outcome}")
 

@@ -13,7 +13,7 @@ from kernelbook.cli.terminal import select
 @click.command("copy")
 @click.argument("lesson_id", metavar="ID")
 def command(lesson_id: str) -> None:
-    """Write a lesson and its kernels into this folder, for you to edit.
+    """Write a lesson and its kernels into this folder, to edit.
 
     Nothing is overwritten. Kernels that you have already edited are kept, and the lesson uses them.
     """

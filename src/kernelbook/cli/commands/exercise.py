@@ -67,7 +67,7 @@ def _line(verb: str, subject: str, own: Path | None) -> str:
 
 @click.group("exercise")
 def command() -> None:
-    """Write kernels of your own, and have them graded. No GPU is needed."""
+    """Practise on exercises, or grade a class. No GPU is needed."""
 
 
 @command.command("list")
@@ -137,7 +137,7 @@ def solution(name: str | None, own: Path | None) -> None:
     "-j",
     type=click.IntRange(1),
     metavar="N",
-    help="Grade at most this many files at once, and not one on every core.",
+    help="Grade at most this many files at once. The default is one for each core.",
 )
 @time_limit(TIME_LIMIT, "Give up on a file that takes more of the processor's time than this.")
 def check(

@@ -68,7 +68,7 @@ def _archs(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...
     metavar="NAME",
     help="Only this kernel, such as 'copy<float>'. Repeatable.",
 )
-@click.option("-D", "defines", multiple=True, metavar="NAME=VALUE", help="Define a macro.")
+@click.option("-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="Define a macro.")
 @click.option(
     "-I",
     "folders",

@@ -50,10 +50,11 @@ def command(
     timeout: float,
     **for_programs: Any,
 ) -> None:
-    """Run a CUDA program or lessons, on the GPU if there is one and otherwise on the simulator.
+    """Run a CUDA program, or lessons.
 
-    ARGUMENTS are passed to the program or the lesson. A lesson's figures are saved to files.
-    --all and --timeout are for lessons, and the other options for programs.
+    It uses the GPU if there is one, and otherwise the simulator. ARGUMENTS are passed to the
+    program or the lesson. A lesson's figures are saved in figures/. --all and --timeout are for
+    lessons, and the other options for programs.
     """
     if any(name.endswith((*building.SUFFIXES, ".cuh", ".h")) for name in selection):
         if everything or ctx.get_parameter_source("timeout") != click.core.ParameterSource.DEFAULT:
