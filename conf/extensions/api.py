@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -42,19 +43,21 @@ def add_uses(app: Sphinx, what: str, name: str, obj: Any, options: Any, lines: l
 
 
 class KernelFamilies(BookDirective):
-    """A section for each package of ``kernelbook.kernels``: its ``STEPS`` and its functions."""
+    """A section for each package of ``kernelbook.kernels``: its docstring, steps and functions."""
 
     def build(self) -> list[nodes.Node]:
         text = []
         for name in names():
             family = importlib.import_module(f"{kernels.__name__}.{name}")
             self.env.note_dependency(str(family.__file__))
-            summary = inspect.cleandoc(family.__doc__ or "").partition("\n\n")[0]
+            summary, _, terms = inspect.cleandoc(family.__doc__ or "").partition("\n\n")
             steps = ", ".join(f"``{step}``" for step in family.STEPS)
             text += [
                 f"{name}\n{'-' * len(name)}",
                 f".. py:module:: {family.__name__}",
                 summary,
+                # A search for a topic should find its lesson, and not these details.
+                f".. container:: no-search\n\n{textwrap.indent(terms, '   ')}" * bool(terms),
                 f"``STEPS``: {steps}.",
                 f".. used-in:: {family.__name__}",
                 ".. autofunction:: best",
