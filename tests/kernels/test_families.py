@@ -216,7 +216,7 @@ def test_an_output_that_overlaps_an_input_is_refused(family):
                 family.best(**{**named, name: inside}, out=as_out(outs))
 
 
-@pytest.mark.parametrize("family", [each for each in FAMILIES if each.in_place])
+@pytest.mark.parametrize("family", [x for x in FAMILIES if x.in_place], ids=lambda x: x.name)
 def test_in_place(family):
     args = tuple(sample(family).values())
     shape = first_array(args).shape
