@@ -1,5 +1,6 @@
 """Each bad input gets a sentence that names the cause, and no kernel runs."""
 
+import dataclasses
 import json
 import os
 import socket
@@ -38,8 +39,8 @@ def no_launch(monkeypatch):
         ({"hidden_size": None}, "no hidden_size"),
         ({"vocab_size": "101"}, "vocab_size must be a positive integer"),
         ({"rms_norm_eps": float("nan")}, "rms_norm_eps"),
-        ({"num_key_value_heads": 3}, "multiple of num_key_value_heads"),
-        ({"head_dim": 512}, "head_dim of 512"),
+        ({"num_key_value_heads": 3}, "multiple of.*num_key_value_heads"),
+        ({"head_dim": 512}, "head_dim.* of 512"),
         ({"tie_word_embeddings": False}, "lm_head.weight is missing"),
         ({"num_hidden_layers": 2}, "model.layers.2.* has no place"),
     ],
@@ -113,11 +114,47 @@ def test_what_is_too_large_is_refused_before_any_weight_is_read(tmp_path):
         ([1], 1, {"temperature": -1}, "temperature"),
         ([1], 1, {"top_p": 2}, "top_p"),
         ([1], 1, {"step": "quick"}, "no step 'quick'"),
+        ([1], 1, {"step": ["graph"]}, "no step"),
+        (np.array(1), 1, {}, "ids must be a list of token ids, not int"),
+        ({"input_ids": [1]}, 1, {}, "ids must be a list of token ids, not dict"),
+        ([1], 1, {"stop": "</s>"}, "stop must be a list of token ids, not str"),
+        ([1], 1, {"stop": ["</s>"]}, "in stop must be an integer"),
     ],
 )
 def test_a_call_raises_before_its_first_token_is_asked_for(ids, count, settings, words):
     with pytest.raises((ValueError, TypeError), match=words):
         llama.untrained(GROUPED).generate(ids, count, **settings)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"layers": 0}, "layers must be a positive integer"),
+        ({"width": 64.0}, "width must be a positive integer"),
+        ({"theta": 0}, "theta must be a positive number"),
+        ({"kv_heads": 3}, "multiple of.*kv_heads"),
+        ({"head_size": 15}, "head_size.* of 15"),
+        ({"llama3": (4, 4, 32)}, "high_freq_factor must be above"),
+        ({"llama3": 8}, "llama3 must be three"),
+    ],
+)
+def test_a_config_of_ones_own(changes, words):
+    with pytest.raises(ValueError, match=words):
+        dataclasses.replace(GROUPED, **changes)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: llama.load(GROUPED), "folder or a name.*not Config"),
+        (lambda: llama.untrained("maker/model"), "config must be a llama.Config"),
+        (lambda: llama.untrained(GROUPED, "float64"), "dtype must be bfloat16"),
+        (lambda: llama.untrained(GROUPED, seed="1"), "seed must be an integer"),
+    ],
+)
+def test_an_argument_of_the_wrong_type(call, words):
+    with pytest.raises(TypeError, match=words):
+        call()
 
 
 def test_no_network(tmp_path):
@@ -143,6 +180,17 @@ def test_a_prompt_stays_text_and_a_template_reaches_no_python(tmp_path):
     assert llama.Tokenizer(tmp_path).encode("{{1}}", chat=False) == [2]
     with pytest.raises(ValueError, match="prompt is empty"):
         llama.Tokenizer(tmp_path).encode(" ")
+    with pytest.raises(TypeError, match="text must be one string, not list"):
+        llama.Tokenizer(tmp_path).encode([{"role": "user", "content": "user"}])
+    with pytest.raises(TypeError, match="ids must be a list of token ids"):
+        llama.Tokenizer(tmp_path).stream(1)
+    with pytest.raises(ValueError, match="-100 is outside the vocabulary"):
+        list(llama.Tokenizer(tmp_path).stream([1, -100]))
+    # What transformers gives every template.
+    template.write_text(
+        "{% if tools is none %}{%- generation %}user{% endgeneration -%}{% endif %}<end>"
+    )
+    assert llama.Tokenizer(tmp_path).encode("?") == [1, 3]
     template.write_text("{{ messages.__class__.__mro__ }}")
     with pytest.raises(ValueError, match="template cannot be used.*unsafe"):
         llama.Tokenizer(tmp_path).encode("user")

@@ -125,6 +125,19 @@ def test_greedy_tokens_are_the_likeliest_near_ties_apart(folders, name):
     assert list(model.generate(PROMPT, 6, stop=[new[3]])) == new[: new.index(new[3])]
 
 
+def test_stop_is_one_token_or_several_in_any_form(folders):
+    class Tensor(list):  # Like PyTorch's, its elements would equal nothing in a set.
+        tolist = list.copy
+
+        def __iter__(self):
+            return (object() for _ in range(len(self)))
+
+    model = llama.load(folders[FLOAT32])
+    (first,) = model.generate(PROMPT, 1, stop=None)
+    for stop in first, np.int64(first), {first, 128001}, np.array([first]), Tensor([first]):
+        assert list(model.generate(PROMPT, 1, stop=stop)) == []
+
+
 def test_a_seed_repeats_its_draws_even_beside_another_text(folders):
     model = llama.load(folders[FLOAT32])
     settings = {"temperature": 1.5, "top_k": 5, "top_p": 0.99}

@@ -32,6 +32,10 @@ class Source:
     """A folder, or a repository on the Hugging Face Hub, whose files are fetched one at a time."""
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
+        if not isinstance(name, str | os.PathLike):
+            raise TypeError(
+                f"name must be a folder or a name on the Hub, not {type(name).__name__}"
+            )
         self.name, folder = os.fspath(name), Path(name).expanduser()
         self._folder = folder if self.name and folder.is_dir() else None
         self._offline: ConnectionError | None = None
@@ -85,7 +89,10 @@ class Source:
 
 def read_config(name: str | os.PathLike[str]) -> Config:
     """A checkpoint's sizes, without its weights. It is named as for :func:`load`."""
-    source = Source(name)
+    return _config(Source(name))
+
+
+def _config(source: Source) -> Config:
     config = configs.parse(read_json(source.path("config.json")))
     more = configs.stop_tokens(source.optional_json("generation_config.json"))
     return dataclasses.replace(config, stop=tuple(dict.fromkeys(config.stop + more)))
@@ -106,8 +113,8 @@ def _files(source: Source) -> list[Path]:
 
 def read_weights(checkpoint: str | os.PathLike[str], bits: int | None) -> Weights:
     """The size is checked before any weight is fetched, and every tensor before any is read."""
-    config, source = read_config(checkpoint), Source(checkpoint)
-    settings = source.optional_json("config.json")
+    source = Source(checkpoint)
+    config, settings = _config(source), source.optional_json("config.json")
     is_wide = (settings.get("dtype") or settings.get("torch_dtype")) == "float32"
     expect_model_fits(config, 4 if is_wide else 2, bits)
 

@@ -1,8 +1,11 @@
 """A model's sizes, read from ``config.json`` in any of its spellings."""
 
+import contextlib
 import json
 import math
-from collections.abc import Iterable
+import numbers
+import operator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +15,28 @@ import numpy as np
 Shape = tuple[int, ...]
 
 
-def _integer(value: Any, what: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{what} must be an integer, not {value!r}")
-    return int(value)
+def integer(value: Any, what: str) -> int:
+    with contextlib.suppress(TypeError):
+        if not isinstance(value, bool):
+            return operator.index(value)
+    raise TypeError(f"{what} must be an integer, not {value!r}")
+
+
+def token_ids(given: Any, what: str) -> Iterator[int]:
+    """The integers in a list, an array, a tensor or an iterator."""
+    listed = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(listed, str | bytes | Mapping) or not isinstance(listed, Iterable):
+        raise TypeError(
+            f"{what} must be a list of token ids, not {type(listed).__name__}. "
+            "llama.Tokenizer makes one from text"
+        )
+    return (integer(token, f"A token id in {what}") for token in listed)
+
+
+def _expect_positive(value: Any, what: str, whole: bool = False) -> None:
+    kind, noun = (numbers.Integral, "integer") if whole else (numbers.Real, "number")
+    if isinstance(value, bool) or not isinstance(value, kind) or not 0 < value < 2**31 * 1e6:
+        raise ValueError(f"{what} must be a positive {noun}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -43,15 +64,31 @@ class Config:
     #: The tokens that end a text.
     stop: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        for name in (*_SIZES, "eps", "theta", "slowdown"):
+            _expect_positive(getattr(self, name), name, whole=name in _SIZES)
+        if self.heads % self.kv_heads:
+            raise ValueError(
+                f"The {self.heads} heads (num_attention_heads) must be a multiple of the "
+                f"{self.kv_heads} kv_heads (num_key_value_heads)"
+            )
+        size = self.head_size
+        if size % 2 or size > 32 * math.gcd(size, 8):  # a warp holds a key: see attend.cuh
+            raise ValueError(
+                f"A head_size (head_dim) of {size} is not supported: it must be a multiple of 2 "
+                "up to 64, of 4 up to 128, or of 8 up to 256"
+            )
+        if self.llama3 is not None:
+            if np.shape(self.llama3) != (3,):
+                raise ValueError(f"llama3 must be three numbers: {', '.join(_LLAMA3)}")
+            if self.llama3[0] >= self.llama3[1]:
+                raise ValueError("Llama 3's high_freq_factor must be above its low_freq_factor")
+
     def checked_prompt(self, ids: Iterable[int], count: int = 0) -> list[int]:
         """The prompt as a list. It raises unless that and ``count`` more tokens suit this model."""
-        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-            raise TypeError("ids must be a list of token ids; llama.Tokenizer makes one from text")
-        listed = ids.tolist() if hasattr(ids, "tolist") else ids
-        prompt = [_integer(token, "A token id") for token in listed]
-        if not prompt:
+        if not (prompt := [*token_ids(ids, "ids")]):
             raise ValueError("The prompt is empty: the model needs at least one token to continue")
-        if _integer(count, "count") < 0:
+        if integer(count, "count") < 0:
             raise ValueError(f"The count of tokens must not be negative, and is {count}")
         if len(prompt) + count > self.context:
             raise ValueError(
@@ -110,11 +147,6 @@ class Config:
         return self.layers * self.layer_parameters + tables + self.width
 
 
-SMOLLM2_135M = Config(30, 576, 1536, 9, 3, 64, 49152, 8192, tied=True, theta=1e5)
-LLAMA_1B = Config(
-    16, 2048, 8192, 32, 8, 64, 128256, 131072, True, theta=5e5, slowdown=32.0, llama3=(1, 4, 8192)
-)
-
 #: What config.json calls each size.
 _SIZES = {
     "layers": "num_hidden_layers",
@@ -136,6 +168,11 @@ _FIXED = {
     "partial_rotary_factor": 1,
 }
 
+SMOLLM2_135M = Config(30, 576, 1536, 9, 3, 64, 49152, 8192, tied=True, theta=1e5)
+LLAMA_1B = Config(
+    16, 2048, 8192, 32, 8, 64, 128256, 131072, True, theta=5e5, slowdown=32.0, llama3=(1, 4, 8192)
+)
+
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
@@ -151,9 +188,7 @@ def _positive(settings: dict[str, Any], key: str, default: Any = None, whole: bo
     value = default if settings.get(key) is None else settings[key]
     if value is None:
         raise ValueError(f"config.json has no {key}")
-    if type(value) not in ((int,) if whole else (int, float)) or not 0 < value < 2**31 * 1e6:
-        kind = "integer" if whole else "number"
-        raise ValueError(f"config.json: {key} must be a positive {kind}, not {value!r}")
+    _expect_positive(value, f"config.json: {key}", whole)
     return value
 
 
@@ -165,11 +200,7 @@ def _rope(settings: dict[str, Any], rope: dict[str, Any], context: int) -> dict[
     if kind != "default":
         found["slowdown"] = _positive(rope, "factor")
     if kind == "llama3":
-        low, high, _ = found["llama3"] = tuple(
-            _positive({_LLAMA3[2]: context} | rope, key) for key in _LLAMA3
-        )
-        if low >= high:
-            raise ValueError("config.json: high_freq_factor must be above low_freq_factor")
+        found["llama3"] = tuple(_positive({_LLAMA3[2]: context} | rope, key) for key in _LLAMA3)
     return found
 
 
@@ -201,17 +232,6 @@ def parse(settings: dict[str, Any]) -> Config:
     sizes = {
         name: _positive(settings, key, defaults.get(name), True) for name, key in _SIZES.items()
     }
-    if heads % sizes["kv_heads"]:
-        raise ValueError(
-            f"config.json: num_attention_heads ({heads}) must be a multiple of "
-            f"num_key_value_heads ({sizes['kv_heads']})"
-        )
-    size = sizes["head_size"]
-    if size % 2 or size > 32 * math.gcd(size, 8):  # a warp holds a key: see attend.cuh
-        raise ValueError(
-            f"A head_dim of {size} is not supported: it must be a multiple of 2 up to 64, "
-            "of 4 up to 128, or of 8 up to 256"
-        )
     return Config(
         **sizes,
         tied=bool(settings.get("tie_word_embeddings")),

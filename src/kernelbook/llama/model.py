@@ -1,13 +1,14 @@
 """A model that is ready to run."""
 
+import numbers
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kernelbook.llama import checkpoint, decoding
-from kernelbook.llama.config import Config
+from kernelbook.llama.config import Config, integer, token_ids
 from kernelbook.llama.forward import forward
 from kernelbook.llama.sequence import Sequence
 from kernelbook.llama.weights import Weights, expect_room, random_tensors
@@ -44,7 +45,7 @@ class Model:
         top_k: int | None = None,
         top_p: float = 1.0,
         seed: int = 0,
-        stop: Collection[int] = (),
+        stop: int | Iterable[int] | None = None,
         step: str = "best",
     ) -> Iterator[int]:
         """Yield the ``count`` tokens that follow a prompt. Bad arguments raise at the call.
@@ -56,14 +57,17 @@ class Model:
             top_k: Draw from only so many of the likeliest.
             top_p: Draw from only the fewest whose probabilities add up to this.
             seed: The same seed gives the same tokens.
-            stop: End early at one of these, such as ``model.config.stop``, without yielding it.
+            stop: End early at this token or one of these, such as ``model.config.stop``, without
+                yielding it.
             step: A name in ``STEPS``. The default is the fastest for the device and the model.
         """
         prompt = self.config.checked_prompt(ids, count)
-        if step not in (steps := {**decoding.STEPS, "best": decoding.best}):
+        ends = [] if stop is None else [stop] if isinstance(stop, numbers.Integral) else stop
+        stops, steps = {*token_ids(ends, "stop")}, {**decoding.STEPS, "best": decoding.best}
+        if step not in [*steps]:
             raise ValueError(f"There is no step {step!r}. Choose from: {', '.join(steps)}")
         sequence = Sequence(self.weights, len(prompt) + count, temperature, top_k, top_p, seed)
-        return _tokens(sequence, prompt, count, set(stop), steps[step](sequence))
+        return _tokens(sequence, prompt, count, stops, steps[step](sequence))
 
 
 def begin(sequence: Sequence, prompt: list[int]) -> None:
@@ -116,4 +120,8 @@ def untrained(
     config: Config, dtype: DTypeLike = bfloat16, *, bits: int | None = None, seed: int = 0
 ) -> Model:
     """A model with random weights, made on the device. It writes nonsense, at the true speed."""
-    return Model(Weights(config, random_tensors(seed, dtype), dtype, bits))
+    if not isinstance(config, Config):
+        raise TypeError(f"config must be a llama.Config, as read_config returns, not {config!r}")
+    if np.dtype(dtype) not in checkpoint.DTYPES.values():
+        raise TypeError(f"dtype must be bfloat16, float16 or float32, not {np.dtype(dtype)}")
+    return Model(Weights(config, random_tensors(integer(seed, "seed"), dtype), dtype, bits))

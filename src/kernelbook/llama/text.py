@@ -2,10 +2,15 @@
 
 import datetime
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from kernelbook.llama.checkpoint import Source, plumbing
+from kernelbook.llama.config import token_ids
+
+#: A tag of transformers' own, which only marks the assistant's words for training.
+_GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation\b")
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -30,10 +35,12 @@ class Tokenizer:
             template = own.read_text(encoding="utf-8-sig")
         if isinstance(template, list):
             template = {each["name"]: each["template"] for each in template}.get("default")
-        self._template: str | None = template
+        self._template = _GENERATION.sub(r"\1with", template or "")
 
     def encode(self, text: str, chat: bool = True) -> list[int]:
         """Token ids for a prompt. With ``chat``, a chat model gets it as a question to answer."""
+        if not isinstance(text, str):
+            raise TypeError(f"text must be one string, not {type(text).__name__}")
         if not text.strip():
             raise ValueError("The prompt is empty: the model needs some text to continue")
         text = text.encode(errors="replace").decode()  # A command line may hold any bytes.
@@ -67,6 +74,8 @@ class Tokenizer:
                 names,
                 messages=[{"role": "user", "content": text}],
                 add_generation_prompt=True,
+                tools=None,
+                documents=None,
                 raise_exception=_refuse,
                 strftime_now=datetime.datetime.now().strftime,
             )
@@ -75,7 +84,12 @@ class Tokenizer:
 
     def stream(self, ids: Iterable[int]) -> Iterator[str]:
         """Yield the text as its tokens arrive. A character of several tokens waits for the last."""
+        return self._texts(token_ids(ids, "ids"))
+
+    def _texts(self, ids: Iterator[int]) -> Iterator[str]:
         decoder = self._library.decoders.DecodeStream(skip_special_tokens=True)
         for token in ids:
+            if not 0 <= token < 2**32:  # A model's table may be padded, so others give no text.
+                raise ValueError(f"The token {token} is outside the vocabulary")
             if text := decoder.step(self._tokenizer, token):
                 yield text

@@ -4,6 +4,7 @@ import math
 import os
 import zlib
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,20 +91,15 @@ class Weights:
 
     def named(self) -> dict[str, Any]:
         """The tensors by their published names."""
-        parts = [
-            self.embedding,
-            self.final_norm,
-            *(part for layer in self.layers for part in layer),
-        ]
+        parts = chain([self.embedding, self.final_norm], *self.layers)
         return dict(zip(self.config.shapes(), parts, strict=False)) | {"lm_head.weight": self.head}
 
     @property
     def bytes_a_token(self) -> int:
         """What one step must read: all of them, but for the rows of a table that only embeds."""
-        parts = [self.head, self.final_norm, *(part for layer in self.layers for part in layer)]
         return sum(
             part.codes.nbytes + part.scales.nbytes if isinstance(part, Packed) else part.nbytes
-            for part in parts
+            for part in chain([self.head, self.final_norm], *self.layers)
         )
 
 
