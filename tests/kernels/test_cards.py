@@ -1,6 +1,6 @@
 """Under each card, every launch that ``best`` would make compiles and is within the card's limits.
 
-The simulator reports sm_80 at most, so it never takes a later card's path. Here the card has its
+The simulator cannot run large shapes, where ``best`` takes other paths. Here the card has its
 true architecture, nothing runs, and the arrays are never written, so huge ones take no memory.
 """
 

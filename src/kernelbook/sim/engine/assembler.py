@@ -130,14 +130,14 @@ class _Assembler:
         self.program, self.passes = program, passes
         self.starts = {block: pc for pc, block in reversed([*enumerate(program.blocks)][1:])}
         self.sites: dict[object, int] = {}
-        self.meetings: dict[object, int] = {}
+        self.collectives: dict[object, int] = {}
         entries = {routine.name: self.starts[routine.blocks[0]] for routine in program.routines[1:]}
         self.functions = [entries.get(name, 0) for name in variables.functions]
         called = [i for routine in program.routines[1:] for i in routine.instructions]
         waits = {Code.BARRIER} | (
             {Code.CALL} if any(i.code is Code.BARRIER for i in called) else set()
         )
-        #: For each routine, a bit for each block with a barrier, and for each with any meeting.
+        #: For each routine, a bit for each block with a barrier, and for each with any collective.
         self.holding = {
             routine: [
                 sum(
@@ -217,8 +217,8 @@ class _Assembler:
             op.table = self.table([slots[r] for r in (i.writes[1], i.writes[0], *i.reads[1:])])
         elif i.code is Code.COLLECTIVE:
             op.mode, op.offset = i.mode, _IDENTITIES.get(i.operation, 0)
-            op.target = self.meetings.setdefault(
-                pc if i.mode is Mode.WHOLE else i.opcode, len(self.meetings)
+            op.target = self.collectives.setdefault(
+                pc if i.mode is Mode.WHOLE else i.opcode, len(self.collectives)
             )
             op.table = self.table([records.OUTPUT_A, records.OUTPUT_A, records.INPUT_B])
         elif i.code is Code.CLOCK:
@@ -255,12 +255,12 @@ class _Assembler:
 
     def _skips(self, block: Block) -> int:
         routine = self.program.routine_of[block]
-        barriers, meetings = self.holding[routine]
+        barriers, collectives = self.holding[routine]
         reach, skips = [way.downstream | 1 << way.number for way in block.successors], 0
-        for number, way in enumerate(block.successors if meetings else ()):
+        for number, way in enumerate(block.successors if collectives else ()):
             missed = reach[1 - number] & ~reach[number]
             for loop in routine.loops:
                 if block in loop and way not in loop:
                     missed |= (1 << loop.latch.number) - (1 << loop.header.number)
-            skips |= bool(missed & barriers) << number | bool(missed & meetings) << 2
+            skips |= bool(missed & barriers) << number | bool(missed & collectives) << 2
         return skips

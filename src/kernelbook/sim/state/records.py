@@ -54,7 +54,7 @@ PAGE_BITS = 18
     BLOCK_Y,
     BLOCK_Z,
     MEMBERS,  # the mask of the collective that it waits at, and what lanes must share to meet there
-    MEETING,
+    COLLECTIVE_ID,
     RETURN_TO,
     INPUT_A,  # A collective's operands pass through these, so lanes can meet from different places.
     INPUT_B,
@@ -165,7 +165,7 @@ class Op(ctypes.Structure):
     phase: int
     target: int
     other: int
-    #: A bit for each of `target` and `other`, if going there skips a barrier; 4 for any meeting.
+    #: A bit for each of `target` and `other`, if going there skips a barrier; 4 for any collective.
     skips: int
     #: At the end of a block, its PTX instructions. At the start, whether it does any work.
     cost: int

@@ -45,7 +45,7 @@ class Warpgroups:
     def __init__(self) -> None:
         #: By the number in the launch of a warp's first thread, or of a warpgroup's or a block's.
         self.products: dict[int, _Products] = defaultdict(_Products)
-        self.meeting: dict[int, list[Step]] = defaultdict(list)
+        self.arrived: dict[int, list[Step]] = defaultdict(list)
         #: The registers for each thread of a warp that has set them, and the warps that want more.
         self.registers: dict[int, int] = {}
         self.wanting: dict[int, list[tuple[Step, int]]] = defaultdict(list)
@@ -53,7 +53,7 @@ class Warpgroups:
     def meet(self, step: Step) -> list[Step]:
         """The four warps in order, if this is the last to come. The others wait for it."""
         first = step.thread - (step.thread - step.warp.block.record.first_thread) % (_WARPS * WARP)
-        steps = self.meeting[first]
+        steps = self.arrived[first]
         steps.append(step)
         if step.pc != steps[0].pc:
             raise self._incomplete(steps[0], f"but another is at\n{step.quote(step.pc)}")
@@ -62,7 +62,7 @@ class Warpgroups:
             return []
         for each in steps:
             each.warp.record.parked = 0
-        return sorted(self.meeting.pop(first), key=lambda each: each.thread)
+        return sorted(self.arrived.pop(first), key=lambda each: each.thread)
 
     @staticmethod
     def _incomplete(step: Step, but: str) -> Exception:
@@ -86,7 +86,7 @@ class Warpgroups:
                 wanting.remove((waiter, wanted))
 
     def on_deadlock(self, step: Step) -> None:
-        for steps in self.meeting.values():
+        for steps in self.arrived.values():
             raise self._incomplete(steps[0], f"and only {len(steps)} come.")
         for waiter, count in (each for wanting in self.wanting.values() for each in wanting):
             raise waiter.fault(

@@ -28,11 +28,11 @@ from kernelbook.sim.engine.native.taint import mark, taint_of, undefined_lanes
 from kernelbook.sim.hardware.cards import ALL_LANES
 from kernelbook.sim.ptx.ir import Mode
 from kernelbook.sim.state.records import (
+    COLLECTIVE_ID,
     IN_RANGE,
     INPUT_A,
     INPUT_B,
     INPUT_C,
-    MEETING,
     MEMBERS,
     OP_BYTES,
     OUTPUT_A,
@@ -127,7 +127,9 @@ def meet(m: Machine, w: Warp) -> None:
         lane = first_lane(left)
         op = as_op(m.code + ((get32(registers + PLACE + 4 * lane) & PC_MASK) - 1) * OP_BYTES)
         members = get32(registers + MEMBERS + 4 * lane)
-        team = left & equal(registers + MEMBERS, members) & equal(registers + MEETING, op.target)
+        team = (
+            left & equal(registers + MEMBERS, members) & equal(registers + COLLECTIVE_ID, op.target)
+        )
         left &= ~team
         if team & ~members:
             ask(m, Event.BAD_TEAM, w, op, team & ~members, members, 0, 0)

@@ -44,8 +44,8 @@ from kernelbook.sim.engine.native.taint import (
 from kernelbook.sim.hardware.cards import ALL_LANES
 from kernelbook.sim.ptx.ir import Code
 from kernelbook.sim.state.records import (
+    COLLECTIVE_ID,
     LOCAL,
-    MEETING,
     OP_BYTES,
     ORIGIN,
     PC_BITS,
@@ -277,7 +277,7 @@ def _run_together(m: Machine, w: Warp, place: int, mask: int, limit: int) -> int
             return int(not w.at_barrier)
         elif code == Code.COLLECTIVE:
             fill(registers + PLACE, mask, level | pc)
-            fill(registers + MEETING, mask, op.target)
+            fill(registers + COLLECTIVE_ID, mask, op.target)
             w.in_collective |= mask
             collectives.meet(m, w)
             if ready_lanes(w) != mask:
