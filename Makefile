@@ -41,10 +41,10 @@ notebooks: html ## Run some of the site's notebooks (NOTEBOOKS="course/*" for ot
 	cp $(NOTEBOOKS:%="$(BUILD)"/html/%.ipynb) "$(BUILD)/notebooks"
 	$(PYTHON) -c "from nbclient.cli import main; main()" "$(BUILD)"/notebooks/*.ipynb
 
-test: lint ## Run ruff, mypy, the tests and the doctests
+test: lint ## Run the linters, the tests and the doctests
 	OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -n $(JOBS) --maxprocesses 4 --dist worksteal
 
-lint: $(DEV_READY) ## Run ruff and mypy alone
+lint: $(DEV_READY) ## Run ruff, import-linter and mypy alone
 	$(call optional,ruff,$(PYTHON) -m ruff check && $(PYTHON) -m ruff format --check)
 	$(call optional,importlinter,$(PYTHON) -c "from importlinter.cli import lint_imports_command as lint; lint(['--no-cache', '--no-logo'])")
 	$(call optional,mypy,$(PYTHON) -m mypy)
