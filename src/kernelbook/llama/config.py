@@ -34,8 +34,9 @@ def token_ids(given: Any, what: str) -> Iterator[int]:
 
 
 def _expect_positive(value: Any, what: str, whole: bool = False) -> None:
-    kind, noun = (numbers.Integral, "integer") if whole else (numbers.Real, "number")
-    if isinstance(value, bool) or not isinstance(value, kind) or not 0 < value < 2**31 * 1e6:
+    kind: Any = numbers.Integral if whole else numbers.Real
+    if isinstance(value, bool) or not (isinstance(value, kind) and 0 < value < 2**31 * 1e6):
+        noun = "integer" if whole else "number"
         raise ValueError(f"{what} must be a positive {noun}, not {value!r}")
 
 
