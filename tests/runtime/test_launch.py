@@ -149,6 +149,24 @@ def test_kernels_of_one_source_share_its_variables():
         first.set_variable("weights", np.float32([1, 2, 3]))
 
 
+@pytest.mark.parametrize(
+    ("around", "scope"),
+    [
+        ("namespace mine {{ {} }}", "mine::"),
+        ("{}\n#if 0\n__global__ void old() {{}}\n#endif", ""),
+        ("{}\n__global__ void twice(int) {{}}\n__global__ void twice(float) {{}}", ""),
+    ],
+)
+def test_kernels_share_variables_whatever_their_neighbours(around, scope):
+    source = around.format("""__device__ __align__(16) int kept[1];
+    __global__ void put() { kept[0] = 7; }
+    __global__ void get(int* out) { *out = kept[0]; }""")
+    out = kb.xp.zeros(1, "int32")
+    kb.kernel(source, f"{scope}put")(1, 1, ())
+    kb.kernel(source, f"{scope}get")(1, 1, (out,))
+    kb.check(out, [7])
+
+
 def test_a_read_only_array_is_refused_for_a_writable_pointer():
     with kb.simulator(), pytest.raises(ValueError, match="read-only"):
         kb.kernel(SCALE, "scale")(1, 1, (np.frombuffer(bytes(4), "float32"), 2.0, 1))

@@ -1,5 +1,6 @@
 """One compiler for both back ends: NVRTC makes a cubin for a GPU, and PTX for the simulator."""
 
+import contextlib
 import functools
 import math
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelbook.compiler import compile_advice, compile_cache, environment, header_shims, signature
+from kernelbook.compiler.definitions import with_namespace
 from kernelbook.compiler.source import FALSE_BACKSLASH, CompileError, Source, with_headers
 from kernelbook.sim import Unsupported
 
@@ -178,6 +180,20 @@ def _warn_once(source: Source, warning: str) -> None:
     print(warning, file=sys.stderr)
 
 
+@functools.lru_cache(maxsize=16)
+def _nameable(
+    source: Source, kernels: tuple[str, ...], target: str, options: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Those that are neither overloaded nor switched off, with their namespaces."""
+    names = []
+    for each in kernels:
+        name = with_namespace("\n".join(source.texts.values()), each)
+        with contextlib.suppress(CompileError):
+            compile_source(source, (name,), target, options)
+            names.append(name)
+    return tuple(names)
+
+
 def compile_kernel(source: Source, name: str, target: str, options: tuple[str, ...]) -> Compiled:
     """Compile a kernel with the others in its file, so that they share one module's variables."""
     declared = source.kernels()
@@ -188,7 +204,11 @@ def compile_kernel(source: Source, name: str, target: str, options: tuple[str, .
         except CompileError:
             pass  # A neighbour may be overloaded or switched off; a real error comes again below.
     try:
-        return compile_source(source, (name,), target, options)
+        alone = compile_source(source, (name,), target, options)
+        if len(plain) > 1 and name.rpartition("::")[2] in plain and source.has_variables():
+            names = _nameable(source, plain, target, options)
+            return compile_source(source, names, target, options) if name in names else alone
+        return alone
     except CompileError as error:
         log = str(error)
     if not is_about_names(log):

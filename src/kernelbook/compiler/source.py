@@ -34,6 +34,7 @@ ATTRIBUTE = re.compile(
 _KERNEL = re.compile(
     r"__global__(?:\s++\w++){0,16}?\s++(\w++)\s*+\(((?:(?!__global__)[^{};])*)\)\s*\{"
 )
+_VARIABLE = re.compile(r"__(?:device|constant|managed)__(?:[^(){};=]|\(\d+\))*+[;={]")
 _NEEDS = re.compile(r"^[ \t]*// Needs: sm_(\d+)(a?)\b", re.MULTILINE)
 
 
@@ -68,6 +69,10 @@ class Source:
 
     def kernels(self) -> dict[str, Declaration]:
         return _declarations("\n;".join(self.texts.values()))
+
+    def has_variables(self) -> bool:
+        """Whether it declares a ``__device__`` or ``__constant__`` variable."""
+        return any(_VARIABLE.search(code_only(text)) for text in self.texts.values())
 
     def includes(self) -> set[str]:
         codes = map(without_comments, self.texts.values())
