@@ -100,6 +100,22 @@ def test_templates_namespaces_and_kernels_that_are_switched_off(run):
     assert 'as in fill["float", 4]' in run("fill(1, 1, (x,))", fails=True).error
 
 
+def test_a_template_takes_an_arrays_dtype(run):
+    run("%%cuda\ntemplate <class T> __global__ void seven(T* x) { *x = 7; }")
+    for dtype, argument in ("float32", "x.dtype"), ("uint32", "kb.xp.uint32"), ("int8", "'int8'"):
+        launch = f"x = kb.xp.zeros(1, '{dtype}'); seven[{argument}](1, 1, (x,))"
+        assert run(f"{launch}; int(x[0])").text == "7"
+
+
+def test_running_a_cell_again_starts_its_variables_afresh(run):
+    cell = "%%cuda\n__device__ int calls;\n__global__ void tally(int* x) { *x = ++calls; }"
+    launch = "x = kb.xp.zeros(1, 'int32'); tally(1, 1, (x,)); x.item()"
+    for _ in range(2):
+        assert run(cell).text == "Defined tally."
+        assert [run(launch).text, run(launch).text] == ["1", "2"]
+    assert "own copy" in run(f"{cell}\ntemplate <int N> __global__ void peek() {{}}").text
+
+
 @pytest.mark.parametrize("opening", ["__global__", "__device__"])
 def test_a_compile_error_names_the_line_of_the_cell_and_nothing_else(run, opening):
     error = run(f"%%cuda\n{opening} void broken() {{\n  nonsense = 1;\n}}", fails=True).error
@@ -109,6 +125,7 @@ def test_a_compile_error_names_the_line_of_the_cell_and_nothing_else(run, openin
 def test_a_refusal_hides_our_frames_and_other_errors_keep_theirs(run):
     error = run("kb.check([1.0], [2.0])", fails=True).error
     assert "1 of 1 elements is wrong" in error and "kb.check([1.0]" in error and ".py" not in error
+    assert ".py" not in run("from kernelbook import llama; llama.load('absent')", fails=True).error
     assert "arrays.py" in run("kb.ceil_div('a', 2)", fails=True).error
     assert "decoder.py" in run("import json; json.loads('{')", fails=True).error
 

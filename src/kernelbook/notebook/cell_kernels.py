@@ -1,12 +1,25 @@
 """The kernels of a cell, as Python objects."""
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from kernelbook.compiler import definitions, source
+from kernelbook.kernels.common.product import CUDA_TYPES
 from kernelbook.runtime import Kernel, kernel
+
+_runs = itertools.count()
+#: What CUDA calls each dtype.
+_TYPES = {dtype.name: name for dtype, name in CUDA_TYPES.items()} | {
+    name: f"{name}_t" for name in ("uint8", "int16", "uint16", "uint32")
+}
+
+
+def _template_argument(given: object) -> str:
+    word = str(int(given) if isinstance(given, bool) else getattr(given, "__name__", given))
+    return _TYPES.get(word.removeprefix("torch."), word)
 
 
 class Template:
@@ -17,8 +30,7 @@ class Template:
 
     def __getitem__(self, arguments: object) -> Kernel:
         listed = arguments if isinstance(arguments, tuple) else (arguments,)
-        words = (int(x) if isinstance(x, bool) else getattr(x, "__name__", x) for x in listed)
-        return self._compile(f"{self._name}<{', '.join(map(str, words))}>")
+        return self._compile(f"{self._name}<{', '.join(map(_template_argument, listed))}>")
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
         name = self._name.rpartition("::")[2]
@@ -32,6 +44,9 @@ def define(
     namespace: dict[str, Any], text: str, defines: Mapping[str, object], options: Sequence[str]
 ) -> None:
     """Put each kernel under its own name. If the text does not compile, nothing changes."""
+    if has_variables := source.load(text).has_variables():
+        # The same text would get the module that is already loaded, with what it has stored.
+        defines = {**defines, "KERNELBOOK_CELL_RUN": next(_runs)}
     compile_named = functools.partial(kernel, text, defines=defines, options=options)
 
     def attempt(name: str) -> Kernel | None:
@@ -48,6 +63,8 @@ def define(
         made[name] = attempt(full_name)
         if declared.is_template:
             made[name] = Template(full_name, compile_named)
+            if has_variables:
+                print(f"Each {name}[...] has its own copy of the cell's variables.")
     if not made:
         attempt("none")
         print("This cell has no kernel and no main. To include it, name it: %%cuda --file mine.cuh")
