@@ -13,7 +13,16 @@ import pytest
 from click.testing import CliRunner
 
 from kernelbook.cli import main
-from kernelbook.exercises import isolation, reports, task_file
+from kernelbook.exercises import (
+    Problem,
+    blank,
+    isolation,
+    normal,
+    reports,
+    task_file,
+    wide,
+    write_it,
+)
 from kernelbook.exercises.grader import Grade, grade
 from kernelbook.exercises.tasks import TASKS
 from kernelbook.support import processes
@@ -92,6 +101,17 @@ MISTAKES = [
     ("solution=SOLUTION,", "", "go together"),
     ("(1, 1), ", "1, ", "the size 1"),
     ("hints=[", "hint=[", "'hint'"),
+    ("(1, 1), ", "(1, 1e3), ", "whole numbers, and not (1, 1000.0)"),
+    ("[(300, 256)]", "300", "large_sizes must be a list"),
+    ("hints=[", "if_fault='Look again.', hints=[", "if_fault must be a dict"),
+    ("::-1])", "::-1], tolerance=1e-3)", "tolerance must be a dict"),
+    ("::-1])", "::-1], also_written=[x])", "also_written needs a pair"),
+    ("::-1])", "::-1], also_written=[(x.copy(), x)])", "the very array"),
+    ("::-1])", "::-1], also_written=[(x, x.ravel())])", "also_written has shape"),
+    ("sectors(rows * cols)", "None", "must return a number, and not None"),
+    ("int rows, int cols) {\n  // Your", "int rows) {\n  // Your", "skeleton does not take"),
+    ('SKELETON = r"""', 'SKELETON = "__global__ void flip() {}"\n"""', "declares flip"),
+    ("@write_it(", "from kernelbook.exercises import *\n@make_it_fast(", "right but slow"),
     ("@write_it(", "dict(", "no exercise"),
     ("::-1])\n", "::-1])\nb = write_it(title='', sizes=[1])(lambda r, n: 0)", "2 exercises"),
     ("normal(random,", "normal(type(random)(type(random.bit_generator)()),", "other data"),
@@ -105,6 +125,29 @@ def test_a_mistake_in_the_task_file_is_the_teachers(exercise, old, new, said):
     with pytest.raises(task_file.TeachersMistake, match=re.escape(said)) as caught:
         task_file.vet(Path("homework.py"))
     assert "grader.py" not in str(caught.value)
+
+
+@pytest.mark.parametrize("skeleton", ["'// Write mirror.'", "SKELETON.replace('// Your', '???')"])
+def test_a_skeleton_may_have_no_kernel_or_a_gap_that_does_not_compile(exercise, skeleton):
+    rewrite("skeleton=SKELETON", f"skeleton={skeleton}")
+    assert task_file.vet(Path("homework.py")).name == "mirror"
+
+
+def test_a_second_output_is_judged_within_rounding(tmp_path):
+    head = "__global__ void thirds(const float* x, float* out, float* more)"
+
+    @write_it(title="", sizes=[64], skeleton=f"{head} {{}}", solution=None)
+    def thirds(random, n):
+        x, out, more = normal(random, n), blank(n), blank(n)
+        return Problem(1, n, [(x, out, more)], out, x, also_written=[(more, wide(x) / 3)])
+
+    def failure(third):
+        body = f"int i = threadIdx.x; out[i] = x[i]; more[i] = {third};"
+        (tmp_path / "a.cu").write_text(f"{head} {{ {body} }}")
+        return grade(tmp_path / "a.cu", thirds).failure
+
+    assert failure("x[i] / 3") is None and failure("x[i] * (1.f / 3)") is None
+    assert "`more`" in failure("x[i] * 0.333f").message
 
 
 def test_it_is_reported_once_and_nobody_is_graded(exercise):

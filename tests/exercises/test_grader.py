@@ -43,6 +43,19 @@ def test_a_mistake_fails_with_its_input(edited, update, kind, n, said):
     assert said in failure.message and failure.advice
 
 
+@pytest.mark.parametrize("new", ["__global__ void axpy", "template <int> __global__ void saxpy"])
+def test_a_kernel_that_the_grader_cannot_find_is_told_what_to_keep(edited, new):
+    failure = edited("saxpy", ("__global__ void saxpy", new)).failure
+    assert (
+        failure.kind == "compile" and "keep the kernel as `__global__ void saxpy(" in failure.advice
+    )
+    assert "copy<float>" not in failure.message
+
+
+def test_an_error_that_stops_the_compiler_has_its_line(edited):
+    assert edited("saxpy", (UPDATE, "#error unfinished")).failure.line == 8
+
+
 def test_a_missing_barrier_fails_though_threads_in_step_would_get_the_answer(edited):
     failure = edited("transpose", ("__syncthreads();", "")).failure
     assert failure.kind == "race" and "tile[threadIdx.x][r]" in failure.message

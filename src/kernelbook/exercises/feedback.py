@@ -61,6 +61,10 @@ class Failure:
     input: Size | None = None
 
 
+def _keep_the_kernel(task: Task) -> str:
+    return f"The grader makes the launch, so keep the kernel as `__global__ {_signature(task)}`."
+
+
 def of_launch(error: Exception, task: Task) -> Failure:
     """Why the simulator stopped the kernel, or why it was never launched."""
     if isinstance(error, KernelFault):
@@ -69,13 +73,16 @@ def of_launch(error: Exception, task: Task) -> Failure:
         return Failure(error.kind, str(error), advice, error.line)
     if isinstance(error, Unsupported):
         return Failure("unsupported", str(error), _UNSUPPORTED)
-    advice = f"The grader makes the launch, so keep the kernel as `__global__ {_signature(task)}`."
-    return Failure("launch", str(error), advice)
+    return Failure("launch", str(error), _keep_the_kernel(task))
 
 
-def of_compiler(error: CompileError, file: str) -> Failure:
+def of_compiler(error: CompileError, file: str, task: Task | None = None) -> Failure:
     message = str(error).strip()
-    first = re.search(rf"{re.escape(file)}[(:](\d+)(?:\)|:\d+): (?:fatal )?error", message)
+    # The compiler's advice on naming a template or a namespace is for whoever makes the launch.
+    if task and (absent := re.match(r".* has no kernel '\w+'\. It declares: [^.]*\.", message)):
+        return Failure("compile", absent[0], _keep_the_kernel(task))
+    place = rf"{re.escape(file)}[(:](\d+)(?:\)|:\d+)"
+    first = re.search(rf"{place}: (?:fatal |catastrophic )?error", message)
     advice = "Mend the first error first, since the others often follow from it." if first else ""
     return Failure("compile", message, advice, int(first[1]) if first else None)
 
@@ -126,9 +133,17 @@ def _wrong(lines: list[str], advice: str, counts: Profile) -> Failure:
     return Failure("wrong", "\n".join(lines + quoted), advice, stores[-1][1] if stores else None)
 
 
-def of_changed_input(task: Task, place: int, counts: Profile) -> Failure:
+def _parameter(task: Task, place: int) -> str:
     names = re.findall(r"(\w+)(?:\[\w*\])* ?[,)]", _signature(task))
-    name = names[place] if place < len(names) else f"argument {place + 1}"
+    return names[place] if place < len(names) else f"argument {place + 1}"
+
+
+def of_other_output(error: AssertionError, task: Task, place: int) -> Failure:
+    return Failure("wrong", f"In `{_parameter(task, place)}`, {error}", task.if_wrong)
+
+
+def of_changed_input(task: Task, place: int, counts: Profile) -> Failure:
+    name = _parameter(task, place)
     advice = "The caller still needs its input. Work in registers or in shared memory instead."
     return _wrong([f"The kernel changed `{name}`, which is an input."], advice, counts)
 

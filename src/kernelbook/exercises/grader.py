@@ -179,7 +179,7 @@ def _judge(
         if task.has_solution:
             compile_solution(task)  # If that fails too, the machine is at fault.
         file = ProgramExaminer.file_name(path) if task.is_program else loaded.name
-        result.failure = result.failure or feedback.of_compiler(error, file)
+        result.failure = result.failure or feedback.of_compiler(error, file, task)
     except Unsupported as error:
         result.failure = result.failure or feedback.of_launch(error, task)
 
@@ -191,7 +191,7 @@ def _over_budget(
     for budget in task.budgets:
         if isinstance(examiner, ProgramExaminer):
             raise TypeError("A budget is for a kernel. Give a whole program rules instead")
-        used, limit = examiner.counts.totals[budget.counter], int(budget.limit(**size))
+        used, limit = examiner.counts.totals[budget.counter], budget.at(size)
         result.budgets.append(Spent(budget.counter, used, limit))
         if used > limit and not failure:
             failure = dataclasses.replace(feedback.of_cost(budget, examiner.counts), input=size)
@@ -278,9 +278,14 @@ def _attempt(task: Task, size: Size, submitted: Kernel, counts: Profile) -> Fail
         check(problem.out, problem.expected, **problem.tolerance)
     except AssertionError as error:
         return feedback.of_answer(error, task, problem, before, counts)
+    # An allowance for each element is about `out` alone.
+    tolerance = {key: each for key, each in problem.tolerance.items() if np.ndim(each) == 0}
     for array, expected in problem.also_written:
-        if expected is not None and not np.array_equal(array, expected):
-            return Failure("wrong", f"It leaves {array} where {expected} is due.", task.if_wrong)
+        try:
+            if expected is not None:
+                check(array, expected, **({} if array.dtype.kind in "biu" else tolerance))
+        except AssertionError as error:
+            return feedback.of_other_output(error, task, problem.place(array))
     return None
 
 

@@ -26,6 +26,11 @@ def _array_of(argument: Any) -> Any:
     return argument.array if isinstance(argument, TensorMap) else argument
 
 
+def _expect_tolerance(given: object) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError('tolerance must be a dict of keywords for kb.check, as in {"rtol": 1e-3}')
+
+
 @dataclass(frozen=True)
 class Problem:
     """One input for a kernel, with its arrays in NumPy, and the right answer."""
@@ -41,6 +46,7 @@ class Problem:
     #: Keywords for :func:`~kernelbook.check`, such as ``{"terms": n}`` for a sum.
     tolerance: Mapping[str, Any] = field(default_factory=dict)
     #: The other arguments that may change, each with what it must then hold, or None for anything.
+    #: Integers must be equal, and floats within the ``tolerance``.
     also_written: Sequence[tuple[np.ndarray, np.ndarray | None]] = ()
     #: Bytes of dynamic shared memory for each block.
     shared_mem: int = 0
@@ -48,12 +54,26 @@ class Problem:
     def __post_init__(self) -> None:
         if not self.launches or not all(isinstance(each, tuple | list) for each in self.launches):
             raise TypeError("launches needs a tuple for each launch, as in [(x, out, n)]")
-        if not any(self.out is array for array in self.arrays()):
-            raise ValueError("out must be the very array that is among a launch's arguments")
+        if not all(isinstance(each, tuple | list) and len(each) == 2 for each in self.also_written):
+            raise TypeError("also_written needs a pair for each array, as in [(counts, expected)]")
+        _expect_tolerance(self.tolerance)
         # A view of an input would follow whatever a kernel did to that input.
+        others = [(array, x if x is None else np.array(x)) for array, x in self.also_written]
         object.__setattr__(self, "expected", np.array(self.expected))
-        if self.expected.shape != self.out.shape:
-            raise ValueError(f"out has shape {self.out.shape}, and expected {self.expected.shape}")
+        object.__setattr__(self, "also_written", others)
+        for array, expected in (self.out, self.expected), *others:
+            name = "out" if expected is self.expected else "An array in also_written"
+            if not any(array is each for each in self.arrays()):
+                raise ValueError(
+                    f"{name} must be the very array that is among a launch's arguments"
+                )
+            if expected is not None and expected.shape != array.shape:
+                raise ValueError(f"{name} has shape {array.shape}, and expected {expected.shape}")
+
+    def place(self, array: np.ndarray) -> int:
+        """Which of a launch's arguments it is."""
+        placed = (each for args in self.launches for each in enumerate(map(_array_of, args)))
+        return next(place for place, each in placed if each is array)
 
     def arrays(self) -> list[np.ndarray]:
         found = (_array_of(each) for args in self.launches for each in args)
@@ -64,9 +84,7 @@ class Problem:
 
     def inputs(self) -> list[tuple[int, np.ndarray]]:
         """The arrays that a kernel must leave as they are, with their places as its arguments."""
-        placed = (each for args in self.launches for each in enumerate(map(_array_of, args)))
-        found = {id(each): (place, each) for place, each in placed if isinstance(each, np.ndarray)}
-        return [pair for key, pair in found.items() if key not in map(id, self.written())]
+        return [(self.place(x), x) for x in self.arrays() if id(x) not in map(id, self.written())]
 
     def placed(self, move: Callable[[np.ndarray], Any] = np.asanyarray) -> "Placed":
         """The launches as a kernel takes them, once ``move`` has put each array on the device."""
@@ -107,6 +125,7 @@ class ProgramProblem:
     tolerance: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        _expect_tolerance(self.tolerance)
         object.__setattr__(self, "expected", np.ravel(self.expected).copy())
 
     @property

@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import inspect
-import operator
 import re
 import tempfile
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal
 
@@ -52,6 +52,11 @@ class Budget:
             raise ValueError(f"There is no counter {self.counter!r}. They are {', '.join(NAMES)}.")
         if not callable(self.limit):
             raise TypeError(f"limit is a function of the size, as in lambda n: {self.limit}")
+
+    def at(self, size: Size) -> int:
+        if not isinstance(limit := self.limit(**size), Real):
+            raise TypeError(f"The limit on {self.counter} must return a number, and not {limit!r}")
+        return int(float(limit))
 
 
 @dataclass(frozen=True)
@@ -97,8 +102,9 @@ class Task:
         for name in ("title", "if_wrong", "skeleton", "solution"):
             if not isinstance(getattr(self, name), str | None):
                 raise TypeError(f"{name} must be a string")
-        if not all(isinstance(each, str) for each in self.if_fault.values()):
-            raise TypeError("if_fault must be a dict of strings")
+        advice = self.if_fault.values() if isinstance(self.if_fault, Mapping) else [None]
+        if not all(isinstance(each, str) for each in advice):
+            raise TypeError('if_fault must be a dict of strings, as in {"race": "..."}')
         if not self.sizes:
             raise ValueError("sizes is empty, so there is nothing to grade")
         if self.kind == "make it fast" and not self.budgets:
@@ -170,12 +176,17 @@ def _task(**fields: Any) -> Decorator:
             if len(numbers) != len(names):
                 takes = f"{make.__name__} takes a random generator and then ({', '.join(names)})"
                 raise ValueError(f"{takes}, which the size {size} does not fit")
-            return dict(zip(names, map(operator.index, numbers), strict=True))
+            if not all(isinstance(each, Integral) for each in numbers):
+                raise TypeError(f"A size is one or a tuple of whole numbers, and not {size!r}")
+            return dict(zip(names, map(int, numbers), strict=True))
 
         usual = _USUAL.get(" ".join(names)) if "skeleton" not in fields else None
         gpu_size, *large_sizes = usual or [None]
         given = {"gpu_size": gpu_size, "large_sizes": large_sizes, "sizes": []} | fields
-        given |= {key: [*map(named, given[key])] for key in ("sizes", "large_sizes")}
+        for key in "sizes", "large_sizes":
+            if not isinstance(given[key], Iterable):
+                raise TypeError(f"{key} must be a list, with a size for each input")
+            given[key] = [*map(named, given[key])]
         given["gpu_size"] = None if given["gpu_size"] is None else named(given["gpu_size"])
         return Task(make, **given)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelbook.compiler.source import CompileError
+from kernelbook.compiler import source
 from kernelbook.exercises.grader import compile_solution, grade
 from kernelbook.exercises.problems import Problem
 from kernelbook.exercises.task import Size, Task, described
@@ -63,9 +63,24 @@ def vet(path: Path) -> Task:
     with _blamed(path):
         if task.has_solution:
             _require_solved(task)
-        if not grade(task.path("skeletons"), task).failure:
-            raise TeachersMistake("Its skeleton passes, so a student need do nothing.")
+        _require_a_start(task)
     return task
+
+
+def _require_a_start(task: Task) -> None:
+    """A skeleton may have gaps that do not compile, but it must not lead a student astray."""
+    path = task.path("skeletons")
+    if not (failure := grade(path, task).failure):
+        raise TeachersMistake("Its skeleton passes, so a student need do nothing.")
+    declared = source.load(path).kernels()
+    if declared and task.name not in declared and not task.is_program:
+        raise TeachersMistake(
+            f"Its skeleton declares {', '.join(declared)}, and the grader launches {task.name}."
+        )
+    if failure.kind == "launch":
+        raise TeachersMistake(f"Its skeleton does not take the launch.\n{failure.message}")
+    if task.kind == "make it fast" and failure.kind not in ("slow", "rule", "budget", "machine"):
+        raise TeachersMistake(f"Its skeleton should be right but slow.\n{failure.message}")
 
 
 def _require_repeatable(task: Task, size: Size) -> None:
@@ -87,7 +102,7 @@ def _require_repeatable(task: Task, size: Size) -> None:
 def _require_solved(task: Task) -> None:
     try:
         compile_solution(task)
-    except CompileError as error:
+    except source.CompileError as error:
         raise TeachersMistake(f"Its solution does not compile.\n{str(error).strip()}") from None
     result = grade(task.path("solutions"), task)
     if not (failure := result.failure):
