@@ -35,6 +35,7 @@ USES, FIRST = 12, 4
 _LISTS = re.compile(r"(.*/)?index|exercises|reference/(glossary|api|contributing)")
 _LEFT_OUT = {"no-search", "cards", "lesson-panel", "used-in", "kernel-heading"}
 _COMMANDS = "reference/command_line"
+_COMMAND_NAME = re.compile(r"kernelbook \w+|--\w[\w-]+|KERNELBOOK_\w+")
 #: A heading that this many pages have, such as "Try this", is not where anything is taught.
 _ROUTINE_PAGES, IN_ROUTINE = 10, 0.3
 _NAME = re.compile(r"(?:%%)?\w+(?:(?:\.|::)\w+)*")
@@ -46,9 +47,11 @@ _stem = cache(snowballstemmer.stemmer("english").stemWord)
 def key(text: str) -> str:
     """One spelling for ``FlashAttention`` and "flash attention". ``search.js`` has the same.
 
-    ``__device__`` and ``%%cuda`` are marked, so as to differ from the plain words.
+    ``__device__``, ``%%cuda`` and ``--task`` are marked, so as to differ from the plain words.
+    "Quantisation" is "quantization".
     """
-    return "_" * text.startswith(("__", "%%")) + _stem(re.sub(r"[\W_]", "", text.lower()))
+    plain = re.sub(r"(?<=...)is(?=ation|e[drs]?$|ing$)", "iz", re.sub(r"[\W_]", "", text.lower()))
+    return "_" * text.startswith(("__", "%%", "--")) + _stem(plain)
 
 
 @cache
@@ -174,7 +177,7 @@ def _add_names(index: Index, docname: str, title: str, doctree: nodes.document) 
         labels = (label.removeprefix("exercise-") for label in section["ids"])
         index.call(target, [re.sub(r"^[\d–]+\. ", "", heading), *labels], HEADING)
         if docname == _COMMANDS:
-            index.call(target, re.findall(r"kernelbook \w+", section.astext()), KEYWORD)
+            index.call(target, _COMMAND_NAME.findall(section.astext()), KEYWORD)
 
 
 def _add_words(index: Index, app: Sphinx, doctrees: dict[str, nodes.document]) -> None:

@@ -6,8 +6,9 @@
   if (typeof searchRanks === "undefined") return; // Only the search page loads it.
   const { targets, names, words } = searchRanks;
   const stemmer = new Stemmer();
-  const key = (text) =>
-    (/^(__|%%)/.test(text) ? "_" : "") + stemmer.stemWord(text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, ""));
+  const plain = (text) =>
+    text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "").replace(/(?<=...)is(?=ation|e[drs]?$|ing$)/g, "iz");
+  const key = (text) => (/^(__|%%|--)/.test(text) ? "_" : "") + stemmer.stemWord(plain(text));
   const pageCount = new Set(targets.map(([page]) => page)).size;
 
   /** The [target, score] pairs that a table has for a key. */
@@ -30,16 +31,19 @@
   }
 
   function ranked(text) {
-    const query = text.trim().replace(/\.[xyz]\b/g, ""); // threadIdx.x is taught as threadIdx.
+    // threadIdx.x is taught as threadIdx, and <<<...>>> has no letters to look up.
+    const query = text.trim().replace(/\.[xyz]\b/g, "").replace(/.*(<<<|>>>).*/, "launch syntax");
     const typed = query.match(/(?:%%)?[\p{L}\p{N}_]+(?:(?:\.|::)[\p{L}\p{N}_]+)*/gu) ?? [];
     const telling = typed.filter((word) => !stopwords.has(word.toLowerCase()));
     // "What is a warp?" is a title or else it is "warp".
     const whole = key(Object.hasOwn(names, key(query)) ? query : telling.join(""));
     const used = [...lookUp(words, whole), ...withAll(telling.map(key))];
     // Lessons call the runtime through CuPy, so cudaGraphLaunch is taught as a graph's launch.
-    if (/^[a-z]+([A-Z][a-z]+){2,}\W*$/.test(query)) {
-      const parts = query.replace(/^cuda(Get|Set)?/, "").split(/(?=[A-Z])/);
-      used.push(...withAll(parts.map(key)).map(([target, score]) => [target, score / 3]));
+    // A name that the book never uses is found by as many of its first words as any page has.
+    if (/^[a-z]+([A-Z][a-z]+){2,}\W*$/.test(query) || (query.startsWith("__") && !used.length)) {
+      const parts = query.replace(/^(cuda(Get|Set)?|__)/, "").split(/_(?=[a-z])|(?=[A-Z])/).map(key);
+      do used.push(...withAll(parts).map(([target, score]) => [target, score / 3]));
+      while (!used.length && parts.pop());
     }
 
     // A page is listed once, where it scored best, but each definition has a line of its own.

@@ -14,7 +14,7 @@ mistakes show up in three quite different ways:
 You will cause each of them, and find the quiet ones with two tools: this book's simulator, which
 runs anywhere, and NVIDIA's ``compute-sanitizer``, which needs a GPU.
 
-Keywords: Debugging; compute-sanitizer; sticky error
+Keywords: Debugging; compute-sanitizer; sticky error; out of bounds; illegal memory access
 """
 
 # %%

@@ -12,7 +12,7 @@ multiplications with an unusual way of loading one operand. After that come the 
 network really has: small images, few filters and few channels. One step, Winograd's, even does
 fewer multiplications than the definition has.
 
-Keywords: Convolution; conv2d; im2col; implicit GEMM; Winograd
+Keywords: Convolution; conv2d; im2col; implicit GEMM; Winograd; 2D convolution
 """
 
 # %%

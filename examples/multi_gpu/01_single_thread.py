@@ -19,7 +19,7 @@ sum on all of them.
 You will make a histogram in this way on however many GPUs there are, and learn why the calls to
 NCCL must be grouped.
 
-Keywords: NCCL in one thread; NCCL; multi-GPU; all-reduce
+Keywords: NCCL in one thread; NCCL; multi-GPU; all-reduce; cudaSetDevice
 """
 
 # %%

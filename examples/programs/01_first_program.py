@@ -16,7 +16,7 @@ runtime*, a library whose functions all have names that start with ``cuda``.
 You will read a program that adds two arrays, and run it. Then you will break it in the ways that
 nearly everyone does, one line at a time, and learn what each mistake looks like.
 
-Keywords: Whole programs; error checking; cudaGetLastError
+Keywords: Whole programs; error checking; cudaGetLastError; launch syntax
 """
 
 # %%

@@ -16,7 +16,7 @@ independent. Turning many values into one like this is called a *reduction*.
 This lesson builds that tree in global memory, in shared memory and in registers, and then finds
 that the fastest kernel has hardly any tree at all. It ends with what regrouping does to rounding.
 
-Keywords: Sum reduction; reduction; warp shuffle; __shfl_sync
+Keywords: Sum reduction; reduction; warp shuffle; __shfl_sync; reduce
 """
 
 # %%

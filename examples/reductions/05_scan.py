@@ -19,7 +19,7 @@ The last output depends on every input, so a scan seems more serial even than
 
 We apply it to a warp, a block and a grid, and end with a kernel that reads its input only once.
 
-Keywords: Scan; prefix sum; decoupled look-back
+Keywords: Scan; prefix sum; decoupled look-back; cumsum
 """
 
 # %%

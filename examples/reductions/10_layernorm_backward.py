@@ -20,7 +20,7 @@ A block that owns a row has all it needs for ``dx``, but only one term of each c
 lesson compares two ways to collect those terms, atomics and a second stage. First it makes sure
 that the formulas are right.
 
-Keywords: LayerNorm backward
+Keywords: LayerNorm backward; backpropagation
 """
 
 # %%

@@ -16,7 +16,7 @@ This is what lets a slow language keep a fast processor busy. It is also why so 
 timings are wrong. In this lesson you will see a launch return early, time a kernel in three ways of
 which two are right, and find out which everyday lines make the host wait.
 
-Keywords: Events and timing; event; synchronization
+Keywords: Events and timing; event; synchronization; benchmarking
 """
 
 # %%

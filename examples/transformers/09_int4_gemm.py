@@ -12,7 +12,7 @@ instructions to spare for each. This lesson stores the weights in an order that 
    once:       weights ── pack ──► codes of 4 bits, and a scale for each 128
    each call:  codes ── dequantize, in registers ──► multiply ──► times the scale ──► add up
 
-Keywords: 4-bit weights; int4; weight-only quantization; dequantization
+Keywords: 4-bit weights; int4; weight-only quantization; dequantization; W4A16
 """
 
 # %%

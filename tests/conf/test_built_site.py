@@ -26,6 +26,9 @@ TEACHES = {
     "wgmma": "tensor_cores/hopper",
     "bank conflict": "memory/bank_conflicts",
     "KV cache": "transformers/decoding",
+    "out of bounds": "basics/debugging",
+    "add<<<1, 32>>>": "programs/first_program",
+    "quantisation": "tensor_cores/quantization",
     # These are no lesson's keywords.
     "__shfl_down_sync": "course/14_reductions",
     "cudaStreamWaitEvent": "programs/streams",
@@ -34,6 +37,10 @@ TEACHES = {
     "__constant__": "memory/read_only_data",
     "%%cuda": "reference/notebooks",
     "kernelbook run": "reference/command_line",
+    "--task": "reference/command_line",
+    "KERNELBOOK_BACKEND": "reference/command_line",
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor": "tuning/occupancy",
+    "__managed__": "streams/unified_memory",
     "butterfly": "reductions/sum",
     "how to transpose a matrix": "memory/transpose",
 }
@@ -42,6 +49,7 @@ DEFINES = {
     "What is a warp?": "glossary.html#term-warp",
     "Sectors": "glossary.html#term-sector",
     "TMA": "glossary.html#term-TMA",
+    "GQA": "glossary.html#term-grouped-query-attention",
     "线程束": "glossary.html#term-warp",
     "kb.plot.bars": "api.html#kernelbook.plot.bars",
     "sgemm.best": "api.html#kernelbook.kernels.sgemm.best",
