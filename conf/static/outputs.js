@@ -46,12 +46,25 @@
     return made;
   }
 
+  /** Joins each sentence that was wrapped when it was printed, or it would be wrapped twice. */
+  function rejoined(lines) {
+    const isWords = (line) => !/\S  |│|\/\/ |[;{)]$/.test(line);
+    const ends = (line) => /[.:?]$/.test(line);
+    const made = [];
+    for (const line of lines.toReversed()) {
+      const runsOn = line.length > 57 && !ends(line) && ends(made[0] ?? "");
+      if (runsOn && isWords(line) && isWords(made[0])) made[0] = `${line} ${made[0].trimStart()}`;
+      else made.unshift(line);
+    }
+    return made;
+  }
+
   /** The output as tables and single lines. */
   function pieces(text) {
     const lines = text.trimEnd().split("\n");
     const made = [];
     let done = 0;
-    const linesUpTo = (end) => made.push(...lines.slice(done, end).map(wrapping));
+    const linesUpTo = (end) => made.push(...rejoined(lines.slice(done, end)).map(wrapping));
     lines.forEach((rule, at) => {
       if (!RULE.test(rule) || at < done) return;
       const columns = [...rule.matchAll(/─+/g)].map((run) => [run.index, run.index + run[0].length]);

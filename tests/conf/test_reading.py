@@ -52,13 +52,13 @@ from kernelbook.kernels.reduce_max import FAMILY
 #
 # 2. Swaps
 # --------
-# ``atomicCAS`` swaps. Try ``atomicCAS`` again until ``atomicCAS`` succeeds.
+# ``atomicCAS`` swaps until it is maximized. Try ``atomicCAS`` again until ``atomicCAS`` succeeds.
 #
 # .. ladder-step:: reduce_max/compare_and_swap
 
 steps = FAMILY.select("shuffle", "compare_and_swap")
 kb.compare(steps, lambda: FAMILY.inputs(33), **FAMILY.problem)
-print("A message that is too long for a phone. " * 2)
+print("A message that is too long for a phone, and that was wrapped when\\n  it was printed.")
 kb.table(["step", *(f"a column\\nnumber {n}" for n in range(8))], [["wide", *range(8)]])
 """
 PAGE = "lessons/reductions/01_the_largest_of_a_very_long_list.html"
@@ -71,6 +71,8 @@ def check_search(browser):
     assert browser.search("kb.check")[0] == "index.html#kernelbook.check"
     for query in "warps", "what is a warp?", "线程束":
         assert browser.search(query)[0] == "index.html#term-warp"
+    for query in "swapsNobodyWrote", "__swaps__", "maximised":
+        assert browser.search(query)[0].startswith(PAGE)
     assert PAGE in browser.search("huffle")  # Sphinx's own search takes parts of words.
     for query in "constructor", "<img src=x onerror=fail()>", "?!":
         assert browser.search(query) == []
@@ -92,7 +94,9 @@ def check_phone(browser):
     assert browser.value(CUT_OFF) == []
     cells = browser.each(".stacked td", "[e.dataset.heading, e.innerText]")
     assert cells[-9:] == [["step", "wide"], *([f"a column number {n}", str(n)] for n in range(8))]
-    assert "too long for a phone" in browser.each(".lesson-output")[1]
+    assert "wrapped when it was printed." in browser.each(".lesson-output")[1]
+    browser.click(".ladder-step summary")
+    assert set(browser.each(".ladder-step pre", "e.scrollWidth - e.clientWidth")) == {0}
     browser.click(".figure-frame img")
     assert browser.each(".enlarged[open] img", "e.clientWidth")[0] > 2 * PHONE[0]
     browser.click(".enlarged button")
