@@ -19,7 +19,6 @@ from extensions._markup import line, span
 from extensions._site import site
 from extensions.kernel_listing import Part
 from extensions.staging import write_if_changed
-from kernelbook.book.lessons import PACKAGE
 
 _INSTALL = """\
 import importlib.util
@@ -151,7 +150,7 @@ def _offer(doctree: nodes.document, file: str, in_panel: bool) -> None:
 def setup(app: Sphinx) -> None:
     # By default a notebook belongs with this clone, and with the site that `make serve` shows.
     site_url = os.environ.get("KERNELBOOK_SITE_URL") or "http://127.0.0.1:8000"
-    source = os.environ.get("KERNELBOOK_SOURCE_URL") or PACKAGE.parents[1].as_uri()
+    source = os.environ.get("KERNELBOOK_SOURCE_URL") or Path(app.confdir).parent.as_uri()
     app.add_config_value("notebook_site", site_url, "html")
     app.add_config_value("notebook_source", source, "html")
     app.connect("doctree-resolved", write_notebook)
