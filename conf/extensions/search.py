@@ -171,7 +171,8 @@ def _add_names(index: Index, docname: str, title: str, doctree: nodes.document) 
         index.call(page, [*keywords, *(each.lstrip("_") for each in keywords)], KEYWORD)
     else:
         index.call(page, called, SHORT_NAME if docname.endswith("index") else KEYWORD)
-    for section in (each for each in sections if each["ids"][0] not in index.routine):
+    routine = set() if docname == _COMMANDS else index.routine  # `exercise` is a command there.
+    for section in (each for each in sections if each["ids"][0] not in routine):
         heading = section[0].astext()
         target = index.target(docname, f"{title} › {heading}", section["ids"][0])
         labels = (label.removeprefix("exercise-") for label in section["ids"])

@@ -39,11 +39,21 @@
     const whole = key(Object.hasOwn(names, key(query)) ? query : telling.join(""));
     const used = [...lookUp(words, whole), ...withAll(telling.map(key))];
     // Lessons call the runtime through CuPy, so cudaGraphLaunch is taught as a graph's launch.
-    // A name that the book never uses is found by as many of its first words as any page has.
+    // A name that the book never uses is also found, for less, by its first words.
     if (/^[a-z]+([A-Z][a-z]+){2,}\W*$/.test(query) || (query.startsWith("__") && !used.length)) {
       const parts = query.replace(/^(cuda(Get|Set)?|__)/, "").split(/_(?=[a-z])|(?=[A-Z])/).map(key);
-      do used.push(...withAll(parts).map(([target, score]) => [target, score / 3]));
-      while (!used.length && parts.pop());
+      const fewest = used.length ? parts.length : 1;
+      for (let n = parts.length; n >= fewest; n--) {
+        const share = n / parts.length / 3;
+        used.push(...withAll(parts.slice(0, n)).map(([target, score]) => [target, score * share]));
+      }
+    }
+
+    // The pages may know a term only by its first name in the glossary, as with GQA or 线程束.
+    const isRare = lookUp(words, whole).length < 4;
+    for (const [target] of isRare ? lookUp(names, whole) : []) {
+      const [, term] = targets[target][1].match(/^Glossary: ([^,]+)/) ?? [];
+      if (term) used.push(...lookUp(words, key(term)));
     }
 
     // A page is listed once, where it scored best, but each definition has a line of its own.

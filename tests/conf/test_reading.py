@@ -71,6 +71,7 @@ def check_search(browser):
     assert browser.search("kb.check")[0] == "index.html#kernelbook.check"
     for query in "warps", "what is a warp?", "线程束":
         assert browser.search(query)[0] == "index.html#term-warp"
+    assert browser.search("线程束")[1] == "course/90_first.html"
     for query in "swapsNobodyWrote", "__swaps__", "maximised":
         assert browser.search(query)[0].startswith(PAGE)
     assert PAGE in browser.search("huffle")  # Sphinx's own search takes parts of words.
