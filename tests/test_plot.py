@@ -84,6 +84,12 @@ def test_a_sweep_is_ticked_at_its_values_and_no_labels_collide(x, expected, show
         assert not a.overlaps(b) or first.count("\n") != second.count("\n")
 
 
+@pytest.mark.parametrize("y", [[None, None], [0, 0]])
+def test_a_logarithmic_chart_with_nothing_to_show_is_still_drawn(y, shown):
+    kb.plot.lines([4, 8], {"": y}, "", "", log="xy")
+    assert ticks(shown().xaxis) == ["4", "8"]
+
+
 def test_panels_that_share_an_axis_start_at_zero_and_show_every_point(shown):
     _, (left, right) = kb.plot.figure(1, 2, sharey=True)
     kb.plot.lines([1, 2], {"": [5, 6]}, "", "", ax=left)

@@ -157,8 +157,7 @@ def _number_log_axis(axis: "Axis", most_ticks: int) -> None:
     from matplotlib import ticker
 
     low, high = sorted(axis.get_view_interval())
-    decades = math.log10(high / low)
-    if low < 1e-4 or high > 1e6 or decades > most_ticks:
+    if low < 1e-4 or high > 1e6 or (decades := math.log10(high / low)) > most_ticks:
         return
     if decades < 0.8:
         axis.set_major_locator(ticker.MaxNLocator(most_ticks // 2, steps=[1, 2, 5, 10]))
@@ -248,7 +247,7 @@ def lines(
     _level_lines(axes, axes.axhline, levels or {})
     if "x" in log:
         _log_x(axes, x)
-    if "y" in log:
+    if "y" in log and axes.dataLim.y1 > 0:  # There may be no points, if every step failed.
         axes.set_yscale("log")
         _number_log_axis(axes.yaxis, most_ticks=10)
     else:  # Start at zero, but leave the top free for a panel that shares the axis.
