@@ -36,6 +36,7 @@ def test_a_view_may_read_its_owner_but_write_only_itself(run, fault, checks):
 def test_null_and_empty_arrays(fault):
     assert "null" in str(fault("out-of-bounds", COPY, 1, 1, None, floats(1), 0))
     assert "has 0 elements" in str(fault("out-of-bounds", COPY, 1, 1, floats(0), floats(1), 0))
+    assert "has 1 element." in str(fault("out-of-bounds", COPY, 1, 2, floats(1), floats(1), 0))
 
 
 def test_overlapping_views_are_the_same_memory(run, fault):

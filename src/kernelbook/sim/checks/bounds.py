@@ -35,14 +35,14 @@ def bad_access(
             f"{address % width} past a multiple of {width}. An access must be aligned to its own "
             "size, which a cast pointer or a view that starts part-way into an array may not be.",
         )
-    unit = "elements" if view.itemsize > 1 else "bytes"
+    count, unit = view.size // view.itemsize, "element" if view.itemsize > 1 else "byte"
     advice = "Check the index, and the guard that should keep this thread inside the array."
     if view.name.startswith("dynamic"):
         advice = "Check the index, and the launch's shared_mem, which is in bytes."
     return step.fault(
         "out-of-bounds",
-        f"It {verb} {width} bytes at {view.describe(address)}, which has "
-        f"{view.size // view.itemsize} {unit}. {advice}",
+        f"It {verb} {width} byte{'s' * (width != 1)} at {view.describe(address)}, which has "
+        f"{count} {unit}{'s' * (count != 1)}. {advice}",
     )
 
 
