@@ -69,9 +69,9 @@ problem = attention.FAMILY.problem | {"flops": None, "bytes_moved": cache_bytes}
 #
 # At the end the teams' results must be combined. Each has weighted its values relative to its *own*
 # maximum, so they cannot simply be added. Say that one team saw the scores 1 and 3, with the values
-# 10 and 20, and another saw the score 5, with the value 40. The kernel works in powers of two, so a
-# weight is 2 to the power of the score less the maximum. ``sum`` adds up the weights, and ``acc``
-# the weighted values:
+# 10 and 20, and another saw the score 5, with the value 40. The kernel works in powers of two, so
+# with a scale of 1 a weight is 2 to the power of the score less the maximum. ``sum`` adds up the
+# weights, and ``acc`` the weighted values:
 #
 # .. code-block:: text
 #

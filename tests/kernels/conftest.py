@@ -40,3 +40,26 @@ def overflowing():
         return x
 
     return spoil
+
+
+@pytest.fixture
+def huge_ties(normal):
+    """Makes q, k and v with 4 heads, whose softmax stays spread out however huge the scores are.
+
+    In the first two, the scores are whole numbers that float32 holds exactly, and nearly tie. In
+    the others they are rounded, by thousands in the last, and tie because the keys repeat.
+    """
+
+    def make(queries, keys, size=56, dtype="float16"):
+        q, k, v = (normal(1, 4, n, size, seed=i) for i, n in enumerate((queries, keys, keys)))
+        q[0, :2], k[0, :2] = q[0, :2].round(), k[0, :2].round()
+        q[0, :2, :, 0], k[0, 0, :, 0], k[0, 1, :, 0] = 2048, 256, 4096
+        k[0, 2:] = k[0, 2:][:, kb.xp.arange(keys) % 7]
+        for x in q, k:
+            x[0, 2] *= 4000
+            x[0, 3] *= 12000
+        q[0, :, 1::3] *= -1
+        q[0, :2, 2::5, 0] = 0  # ordinary queries among them
+        return tuple(x.astype(dtype) for x in (q, k, v))
+
+    return make

@@ -104,6 +104,10 @@ def test_scores_that_overflow_float16(step, times):
     verify(step, q * times, k * times, v, True)
 
 
+def test_huge_scores_that_tie_or_nearly_tie(step, huge_ties):
+    verify(step, *huge_ties(10, 140), True)
+
+
 @each_chosen
 @pytest.mark.parametrize("rise", [-1.0, 0.02, 0.05, 1.0])
 def test_a_maximum_that_rises_or_falls_along_the_keys(chosen, rise):

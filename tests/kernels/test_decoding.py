@@ -54,6 +54,11 @@ def test_scores_past_float16_and_splits_that_count_for_nothing(card):
     kb.check(attention.best(q, k, v), want)
 
 
+def test_huge_scores_that_tie_or_nearly_tie_across_splits(card, huge_ties):
+    args = huge_ties(3, 400)
+    FAMILY.check(attention.best(*args), *args)
+
+
 def test_a_group_reads_the_cache_once_and_a_long_one_is_split():
     with kb.simulator():
         args, totals = FAMILY.inputs(1, 4, 1, 64, False, 1024, 1), {}

@@ -96,7 +96,7 @@ def three_kernels(p: Problem) -> None:
     scores = device.array_module().empty((rows, p.keys), "float32")
     kernel = functools.partial(p.kernel, "three_kernels.cu")
     kernel("scores")(ceil_div(scores.size, 256), 256, (p.q, p.k, scores, p.shape))
-    kernel("weights")(rows, 128, (scores, p.keys))
+    kernel("weights")(rows, 128, (scores, p.shape))
     kernel("average")(rows, p.size, (scores, p.v, p.out, p.shape))
 
 

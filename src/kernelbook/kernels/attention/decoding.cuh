@@ -16,6 +16,9 @@ struct Decoding {
   int key_heads, rows, queries, size, pages, page_size, table_width, causal;
   int splits;  // of each sequence, if there is no plan
 
+  // Of the scores, for weights that are powers of two.
+  __device__ float scale() const { return rsqrtf(size) * (float)M_LOG2E; }
+
   // Rows are numbered through all the key heads of a sequence, or of a split.
   __device__ size_t row_number(int outer, int row) const {
     return (size_t)outer * key_heads * rows + row;
@@ -26,7 +29,8 @@ struct Decoding {
     const float share = inverse(all.sum);
     Element* to = out + row * size + 2 * pair;
     to[0] = all.acc.x * share, to[1] = all.acc.y * share;
-    if (logsumexp && pair == 0) logsumexp[row] = (all.max + __log2f(all.sum)) * (float)M_LN2;
+    if (logsumexp && pair == 0)
+      logsumexp[row] = (all.max * scale() + __log2f(all.sum)) * (float)M_LN2;
   }
 };
 

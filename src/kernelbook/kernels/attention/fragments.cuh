@@ -43,12 +43,12 @@ __device__ __forceinline__ float power_of_two(float x) {
   return x;
 }
 
-// The running maximum and sum of a thread's two rows. A weight is 2^(score * scale - largest), and
-// `largest` stays where it is until some weight would pass 2^SLACK.
+// The running maximum and sum of a thread's two rows. A weight is 2^((score - largest) * scale),
+// and `largest` stays where it is until some weight would pass 2^SLACK.
 template <int SLACK = 0>
 struct OnlineSoftmax {
-  float scale, to_apply;
-  float largest[2] = {LOWEST, LOWEST}, sum[2] = {}, factor[2];
+  float scale, slack = __fdividef(SLACK, scale);
+  float largest[2] = {LOWEST, LOWEST}, offset[2] = {}, sum[2] = {}, factor[2];
   bool has_moved;
 
   __device__ explicit OnlineSoftmax(Shape shape) : scale(shape.scale() * 1.44269504f) {}
@@ -59,25 +59,24 @@ struct OnlineSoftmax {
     float top[2] = {s[0], s[2]};
 #pragma unroll
     for (int i = 0; i < N; ++i) top[half_of(i)] = fmaxf(top[half_of(i)], s[i]);
-    for (float& each : top) each = __fmul_rn(each, scale);
-    const bool is_past = top[0] - largest[0] > SLACK || top[1] - largest[1] > SLACK;
+    const bool is_past = top[0] - largest[0] > slack || top[1] - largest[1] > slack;
     has_moved = !SLACK || __any_sync(ALL_LANES, is_past);
-    if (has_moved) {
+    if (!has_moved) return;
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const float before = largest[half];
-        largest[half] = warp_reduce<4>(fmaxf(before, top[half]), Max());
-        factor[half] = power_of_two(before - largest[half]);
-        sum[half] *= factor[half];
-      }
+    for (int half = 0; half < 2; ++half) {
+      const float before = largest[half];
+      largest[half] = warp_reduce<4>(fmaxf(before, top[half]), Max());
+      factor[half] = power_of_two((before - largest[half]) * scale);
+      sum[half] *= factor[half];
+      offset[half] = largest[half] * scale;
     }
-    // `largest` is a rounded product, and the one in weigh is exact. For huge scores the two differ
-    // by enough to overflow a weight, so those are all scaled, and rounded, here.
-    to_apply = scale;
-    if (__any_sync(ALL_LANES, fmaxf(fabsf(largest[0]), fabsf(largest[1])) > 0x1p20f)) {
+    // Scaling the maximum here leaves one multiply-add for each score. But the product is rounded,
+    // and a huge one's error would show in the weights. Then the subtraction must come first, for
+    // this tile and for all that follow.
+    if (__any_sync(ALL_LANES, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > 1024)) {
 #pragma unroll
-      for (float& score : s) score = __fmul_rn(score, scale);
-      to_apply = 1;
+      for (int i = 0; i < N; ++i) s[i] -= largest[half_of(i)];
+      offset[0] = offset[1] = 0, slack = -INFINITY;
     }
   }
 
@@ -86,7 +85,7 @@ struct OnlineSoftmax {
   __device__ __forceinline__ void weigh(float (&s)[N]) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      s[i] = power_of_two(fmaf(s[i], to_apply, -largest[half_of(i)]));
+      s[i] = power_of_two(fmaf(s[i], scale, -offset[half_of(i)]));
       sum[half_of(i)] += s[i];  // this lane's part only, until the end
     }
   }
@@ -108,7 +107,7 @@ struct OnlineSoftmax {
       factor[half] = inverse(total);
       if (logsumexp && threadIdx.x % 4 == 0 && query_of(rows, half) < shape.queries)
         logsumexp[rows.head * shape.queries + query_of(rows, half)] =
-            (largest[half] + __log2f(total)) * 0.693147181f;
+            (largest[half] * scale + __log2f(total)) * 0.693147181f;
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) o[i] *= factor[half_of(i)];

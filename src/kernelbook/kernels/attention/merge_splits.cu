@@ -10,6 +10,7 @@ extern "C" __global__ void __launch_bounds__(1024)
   const int row = blockIdx.x % (d.key_heads * d.rows), pair = threadIdx.x, pairs = blockDim.x;
   const int first = d.plan ? d.first_split[sequence] : sequence * d.splits;
   const int count = d.plan ? d.first_split[sequence + 1] - first : d.splits;
+  const float scale = d.scale();
   wait_for_previous_kernel();  // even with nothing to do, or the next launch could overtake it
   if (count == 1) return;  // its one block has written the output
 
@@ -24,10 +25,10 @@ extern "C" __global__ void __launch_bounds__(1024)
       acc[i] = split < count ? d.accs[at * pairs + pair] : float2{};
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) mine.merge({stats[i].x, stats[i].y, acc[i]});
+    for (int i = 0; i < 4; ++i) mine.merge({stats[i].x, stats[i].y, acc[i]}, scale);
   }
   parts[threadIdx.y * pairs + pair] = mine;
   __syncthreads();  // every thread's share is written
   if (threadIdx.y == 0)
-    d.write_output(blockIdx.x, pair, merge_all(parts + pair, blockDim.y, pairs));
+    d.write_output(blockIdx.x, pair, merge_all(parts + pair, blockDim.y, pairs, scale));
 }

@@ -22,15 +22,16 @@ extern "C" __global__ void online_softmax(const Element* q, const Element* k, co
     float dot = 0;
     each_column([&](int i, int d) { dot += mine[i] * (float)k[d]; });
     dot = warp_sum(dot);
-    const float score = key < shape.keys_seen_by(query) ? dot * shape.scale() : -INFINITY;
+    const float score = key < shape.keys_seen_by(query) ? dot : -INFINITY;
 
     // sum and o are relative to the largest score so far. When that grows, they shrink to match.
     const float before = largest;
     largest = fmaxf(largest, score);
-    const float factor = __expf(before - largest), weight = __expf(score - largest);
+    const float factor = __expf((before - largest) * shape.scale());
+    const float weight = __expf((score - largest) * shape.scale());
     sum = sum * factor + weight;
     each_column([&](int i, int d) { o[i] = o[i] * factor + weight * (float)v[d]; });
   }
   each_column([&](int i, int d) { out[shape.query_row(head, query) + d] = o[i] * inverse(sum); });
-  if (logsumexp && lane == 0) logsumexp[row] = largest + logf(sum);
+  if (logsumexp && lane == 0) logsumexp[row] = largest * shape.scale() + logf(sum);
 }

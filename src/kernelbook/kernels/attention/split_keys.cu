@@ -145,6 +145,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
   for (int i = threadIdx.x; i < task.rows * WIDTH / 2; i += blockDim.x) {
     const int r = i / (WIDTH / 2), pair = i % (WIDTH / 2);
     if (2 * pair < SIZE)
-      task.store(r, pair, merge_all(&parts[0][r][pair], KEY_WARPS, ROWS * WIDTH / 2));
+      task.store(r, pair, merge_all(&parts[0][r][pair], KEY_WARPS, ROWS * WIDTH / 2, d.scale()));
   }
 }

@@ -48,10 +48,10 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP_SIZE)
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       const bool is_seen = key + lane < shape.keys_seen_by(top + first + r);
-      const float score = is_seen ? s[r] * shape.scale() : -INFINITY, before = largest[r];
+      const float score = is_seen ? s[r] : -INFINITY, before = largest[r];
       largest[r] = fmaxf(before, warp_max(score));
-      const float factor = __expf(before - largest[r]);
-      s[r] = __expf(score - largest[r]);
+      const float factor = __expf((before - largest[r]) * shape.scale());
+      s[r] = __expf((score - largest[r]) * shape.scale());
       sum[r] = sum[r] * factor + s[r];  // this lane's part only, until the end
       for (float2& each : o[r]) each.x *= factor, each.y *= factor;
     }
@@ -78,6 +78,7 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP_SIZE)
       if (const int col = 64 * i + 2 * lane; col < shape.size)
         (Pair<Element>&)out[shape.query_row(head, query) + col] =
             to_pair<Element>(o[r][i].x * scale, o[r][i].y * scale);
-    if (logsumexp && lane == 0) logsumexp[head * shape.queries + query] = largest[r] + logf(total);
+    if (logsumexp && lane == 0)
+      logsumexp[head * shape.queries + query] = largest[r] * shape.scale() + logf(total);
   }
 }

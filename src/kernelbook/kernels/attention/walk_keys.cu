@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   Task<ROWS, TEAMS * KEYS> task(d);
   if (task.split.count == 0) return;
   const int team = threadIdx.x / TEAM, col = threadIdx.x % TEAM * 8;
-  const float scale = rsqrtf(d.size) * (float)M_LOG2E;  // for weights that are powers of two
+  const float scale = d.scale();
 
   Pack<Element, 8> q[ROWS] = {};
   float max[ROWS], sum[ROWS] = {}, acc[ROWS][8] = {};
@@ -46,16 +46,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         float dot = 0;
         for (int c = 0; c < 8; ++c) dot += q[r].item[c] * (float)k.at[c];
         dot = warp_sum<TEAM>(dot);
-        score[i] = tile + i * TEAMS + team < limit[r] ? __fmul_rn(dot, scale) : -INFINITY;
+        score[i] = tile + i * TEAMS + team < limit[r] ? dot : -INFINITY;
         top = fmaxf(top, score[i]);
       }
-      const float rescale = power_of_two(max[r] - top);
+      const float rescale = power_of_two((max[r] - top) * scale);
       max[r] = top, sum[r] *= rescale;
       for (int c = 0; c < 8; ++c) acc[r][c] *= rescale;
 #pragma unroll
       for (int i = 0; i < KEYS; ++i) {
         const Eight v = __builtin_bit_cast(Eight, v_bytes[i]);
-        const float weight = power_of_two(score[i] - top);
+        const float weight = power_of_two((score[i] - top) * scale);
         sum[r] += weight;
         for (int c = 0; c < 8; ++c) acc[r][c] += weight * (float)v.at[c];
       }
@@ -70,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       parts[team][(col + c) / 2] = {max[r], sum[r], {acc[r][c], acc[r][c + 1]}};
     task.bad = __syncthreads_or(task.bad);  // every team's part is written
     if (r < task.rows && threadIdx.x < d.size / 2)
-      task.store(r, threadIdx.x, merge_all(&parts[0][threadIdx.x], TEAMS, 4 * TEAM));
+      task.store(r, threadIdx.x, merge_all(&parts[0][threadIdx.x], TEAMS, 4 * TEAM, scale));
     __syncthreads();  // and read, so the next row may overwrite it
   }
 }
