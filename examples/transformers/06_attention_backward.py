@@ -111,8 +111,9 @@ kb.table(["relative to the slopes, the error of", "the formulas", "the kernel"],
 # %%
 # 1. Store the matrices
 # ---------------------
-# First the formulas as they stand, with P and dS in global memory. In the code, dO is ``grad``. All
-# the steps share a ``Shape``. Its last members, and the ``Workspace``, are for later.
+# First the formulas as they stand, with P and dS in global memory. With whole rows at hand, the
+# softmax is simply done again. In the code, dO is ``grad``. All the steps share a ``Shape``. Its
+# last members, and the ``Workspace``, are for later.
 #
 # .. kernel:: attention_backward/shape.cuh
 #    :folded:
@@ -170,6 +171,22 @@ kb.table(["relative to the slopes, the error of", "the formulas", "the kernel"],
 #    :folded:
 #
 # This is what ``attention_backward.best`` runs on a T4.
+#
+# When one float is not enough
+# ----------------------------
+# Say that a query has two keys, both with a scaled score of 30 million. Each has a weight of ½, and
+# the logsumexp is 30,000,000 + log 2. But float32 counts in twos at that size, so the log 2 is
+# rounded away, and ``exp(score - logsumexp)`` gives each key a weight of 1.
+#
+# The cure is to keep the maximum and the sum apart, and to subtract the maximum first, which is
+# exact for the scores that are near it. It must be the maximum of the very scores that the tiles
+# will make, though, and the forward kernel may have rounded them differently. So where a logsumexp
+# is in the thousands, ``prepare`` runs that query's online softmax again, with the tiles' own
+# arithmetic, and leaves the maximum in ``base``. Every other query has a base of 0, and pays
+# nothing. If all of them are that large, the pass takes about nine times as long on an H100.
+#
+# .. kernel:: attention_backward/renormalize.cuh
+#    :folded:
 #
 # 3. Tensor cores
 # ---------------

@@ -1,5 +1,6 @@
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -113,10 +114,23 @@ def test_scores_that_overflow_float16(run, normal):
     FAMILY.check(run(*args), *args)
 
 
-def test_scores_too_large_for_logsumexp_to_resolve_stay_finite(run, normal):
-    q, k, v, grad = (normal(1, 1, 37, 56, dtype="float16", seed=seed) for seed in range(4))
-    gradients = run(*forward(10_000 * q, 10_000 * k, v, grad, True))
-    assert all(np.isfinite(kb.to_host(each)).all() for each in gradients)
+@pytest.mark.parametrize(
+    ("queries", "keys", "size", "dtype"),
+    [(37, 29, 56, "float16"), (3, 140, 128, kb.bfloat16)],  # different kernels make logsumexp
+    ids=str,
+)
+def test_huge_scores_that_tie_or_nearly_tie(run, huge_ties, normal, queries, keys, size, dtype):
+    """The family's tolerance lets such scores be rounded. Here that moves no weight."""
+    q, k, v = huge_ties(queries, keys, size, dtype)
+    args = forward(q, k, v, (normal(*q.shape, seed=3) / 16).astype(dtype), True)
+    wanted = FAMILY.reference(*map(widened, args[:6]), True)
+    eps = float(ml_dtypes.finfo(dtype).eps)
+    for got, want, other in zip(run(*args), wanted, (k, q, None), strict=True):
+        # Rounding ds costs in proportion to what it multiplies, though the sum may cancel.
+        scale = abs(want).max(2, keepdims=True)
+        if other is not None:
+            scale += abs(widened(other)).max(2, keepdims=True) / 16
+        kb.check(got, want, rtol=0, atol=2 * eps * kb.xp.broadcast_to(scale, want.shape))
 
 
 def test_a_nan_stays_in_its_own_head(run):

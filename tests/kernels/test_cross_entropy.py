@@ -34,6 +34,7 @@ def test_awkward_rows(step, dtype, integers, normal):
     logits[7, 9], logits[8, 9] = -1e9, -np.inf
     logits[9] = -3e38
     logits[10] *= 5
+    logits[11, 1::2000] = 1e30  # a tie, which max + log(sum) in one float would not show
     logits = logits.astype(dtype)
     losses, gradient = run(step, logits, labels)
     with np.errstate(invalid="ignore"):

@@ -7,9 +7,6 @@ gradient with respect to ``o``. A query with no key to see gets zeros, and adds 
 or ``dv``. Only ``stored`` takes memory for the scores. The other steps add up ``dq`` in float32
 in whatever order their blocks run, so its last bit can differ between calls.
 
-``logsumexp`` is float32, so a recomputed weight is off by about 2⁻²³ times the size of its scores:
-1% at 100,000. With scores in the millions, keys that nearly tie get wrong gradients.
-
 >>> from kernelbook.kernels import attention, attention_backward
 >>> q = k = v = kb.xp.zeros((1, 1, 2, 8), "float16")  # equal scores
 >>> o, logsumexp = attention.with_logsumexp(q, k, v, causal=True)
@@ -78,8 +75,8 @@ def stored(p: Problem) -> None:
     rows, shape = p.logsumexp.size, p.shape()
     probabilities, ds = device.array_module().empty((2, rows, p.k.shape[2]), "float32")
     kernel = functools.partial(p.kernel, "stored.cu")
-    args = (p.q, p.k, p.v, p.o, p.logsumexp, p.grad, probabilities, ds, shape)
-    kernel("score_gradients")(ceil_div(ds.size, 256), 256, args)
+    args = (p.q, p.k, p.v, p.o, p.grad, probabilities, ds, shape)
+    kernel("score_gradients")(rows, 256, args)
     kernel("query_gradients")(rows, p.size, (ds, p.k, p.dq, shape))
     keys = p.k.size // p.size
     kernel("key_gradients")(keys, p.size, (probabilities, ds, p.q, p.grad, p.dk, p.dv, shape))
@@ -95,7 +92,8 @@ def recomputed(problem: Problem) -> None:
     keys, queries, size = 32, 16, 64 * ceil_div(problem.size, 64)
     kernel = problem.kernel("recomputed.cu", SIZE=size)
     shared = 2 * _padded_bytes(keys + queries, size) + 8 * queries * (keys + 1)
-    with in_tiles(problem, keys, queries, kernel.resident_blocks(256, shared)) as (p, grid, rest):
+    resident = kernel.resident_blocks(256, shared)
+    with in_tiles(problem, keys, queries, resident, on_tensor_cores=False) as (p, grid, rest):
         kernel(grid, 256, (p.q, p.k, p.v, p.grad, p.dk, p.dv, *rest), shared_mem=shared)
 
 
@@ -105,7 +103,7 @@ def tensor_cores(problem: Problem) -> None:
     keys = 128 if size <= 128 else 64
     for queries in 64, 32, 16:  # the most that this card's shared memory has room for
         shared = (
-            2 * _padded_bytes(keys + queries, size) + _padded_bytes(keys, queries) + 8 * queries
+            2 * _padded_bytes(keys + queries, size) + _padded_bytes(keys, queries) + 12 * queries
         )
         if shared <= device.current().shared_per_block:
             break
@@ -120,7 +118,7 @@ def _launch_on_hopper(file: str, problem: Problem, is_persistent: bool = False) 
     queries = 128 if size <= 64 < problem.q.shape[2] else 64  # narrow heads leave registers free
     stages = 3 if (keys, queries) == (128, 64) else 2
     tiles = 256 * boxes * (keys + stages * queries) + 4 * keys * queries + 32768 * (size <= 192)
-    shared = tiles + 1024 * ceil_div(8 * stages * queries + 512, 1024)  # the size of a Shared
+    shared = tiles + 1024 * ceil_div(12 * stages * queries + 512, 1024)  # the size of a Shared
     kernel = problem.kernel(file, SIZE=size, KEYS=keys, QUERIES=queries, STAGES=stages)
     resident = kernel.resident_blocks(512, shared)
     with in_tiles(problem, keys, queries, resident) as (p, sweeps, rest):

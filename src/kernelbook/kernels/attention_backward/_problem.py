@@ -97,7 +97,7 @@ def _order(p: Problem, keys: int, queries: int, resident: int) -> tuple[int, int
 
 @contextlib.contextmanager
 def in_tiles(
-    problem: Problem, keys: int, queries: int, resident: int
+    problem: Problem, keys: int, queries: int, resident: int, on_tensor_cores: bool = True
 ) -> Iterator[tuple[Problem, int, tuple[object, ...]]]:
     """Launches what goes before and after a kernel of which ``resident`` blocks run at once.
 
@@ -108,14 +108,15 @@ def in_tiles(
     order, tile = _order(problem, keys, queries, resident), max(queries, 32)
     splits, shape = order[0], problem.shape(tile, order)
     rows, bands = (batch * heads * n for n in (tile * ceil_div(length, tile), ceil_div(length, 16)))
-    lse, delta, dq_sums = (xp.empty(n, "float32") for n in (rows, rows, 16 * bands * size))
+    base, lse, delta, dq_sums = (xp.empty(n, "float32") for n in (*[rows] * 3, 16 * bands * size))
     parts = [xp.zeros((splits, problem.k.size), "float32") for _ in range(2 * (splits > 1))]
     claimed = xp.empty(1, "int32")
-    pointers = [*map(arrays.address, (lse, delta, dq_sums, claimed, *parts)), 0, 0]
-    work = np.array(pointers[:6], np.uint64)
+    pointers = [*map(arrays.address, (base, lse, delta, dq_sums, claimed, *parts)), 0, 0]
+    work = np.array(pointers[:7], np.uint64)
 
     with problem.aligned() as p:
-        p.kernel("prepare.cu")(rows // 32, 256, (p.o, p.grad, p.logsumexp, work, shape))
+        prepare = p.kernel("prepare.cu", ON_TENSOR_CORES=int(on_tensor_cores))
+        prepare(rows // 32, 256, (p.q, p.k, p.o, p.grad, p.logsumexp, work, shape))
         yield p, splits * math.prod(p.k.shape[:2]) * ceil_div(p.k.shape[2], keys), (work, shape)
         p.kernel("round_dq.cu")(bands, size, (dq_sums, p.dq, shape))
         for partials, result in zip(parts, (p.dk, p.dv), strict=False):

@@ -67,7 +67,7 @@ def tolerance(
         p: Array, ds: Array, q: Array, k: Array, grad: Array, v: Array, o: Array, lse: Array
     ) -> Any:
         keys, values = (length(each).swapaxes(1, 2)[:, None] for each in (k, v))
-        lse = xp.where(xp.isfinite(lse), abs(lse), 0)[..., None]
+        lse = xp.where(abs(lse) <= 8192, abs(lse), 0)[..., None]  # a larger one is not used
         # Both are rounded to 16 bits, and an error in the exponent is a relative one in both.
         relative = dot * scale * length(q) * keys + (dot * lse + rounding)
         of_p, of_ds = (relative * x + xp.minimum(x, underflow) for x in (p, abs(ds)))

@@ -57,8 +57,10 @@ __device__ __forceinline__ void consume(Shared& shared, int row, Arguments a) {
       start_masked(p, a.s, shared.at(step).key + warp_row, shared.at(step).query);
       pin(p);
       start_dots(p, shared.k, row, shared.q[stage], true);
+      const bool is_huge = has_bases<QUERIES>(shared.base[stage]);  // while the product runs
       wait_for_phase(shared.ds_read[step % 2], step / 2 - 1);  // this step's buffer is free
       wait_for_accumulators(p);
+      if (is_huge) subtract_bases(p, shared.base[stage]);
       to_probabilities(p, shared.lse[stage], a.s);
 
       if (DK) {  // dp comes only now, so that it can have the scores' accumulators

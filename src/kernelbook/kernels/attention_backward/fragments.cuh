@@ -30,6 +30,21 @@ __device__ __forceinline__ void start_masked(float (&scores)[N], const Shape& s,
     scores[i] = i / 4 * 8 + i % 2 < (i / 2 % 2 ? lower : upper) ? -INFINITY : 0;
 }
 
+// A base is 0 unless the query's scores are huge, so one vote spares most tiles the subtraction.
+template <int COUNT>
+__device__ __forceinline__ bool has_bases(const float* base) {
+  bool any = false;
+#pragma unroll
+  for (int i = 0; i < COUNT; i += 32) any |= base[(i + threadIdx.x % 32) % COUNT] != 0;
+  return __any_sync(ALL_LANES, any);
+}
+
+template <int N>
+__device__ __forceinline__ void subtract_bases(float (&scores)[N], const float* base) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) scores[i] -= of_query(base, i);
+}
+
 // p = exp(scale * score - logsumexp), as one multiply-add and one power of 2.
 template <int N>
 __device__ __forceinline__ void to_probabilities(float (&p)[N], const float* lse, const Shape& s) {

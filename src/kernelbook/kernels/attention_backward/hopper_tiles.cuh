@@ -50,7 +50,7 @@ struct Shared {
   Tile<QUERIES> q[STAGES], grad[STAGES];
   Tile<KEYS, QUERIES> ds[2];                        // transposed, as the consumers hold it
   float staging[4][2][HAS_STAGING ? 16 * 64 : 4];  // two buffers for each warp that makes dq
-  float lse[STAGES][QUERIES], delta[STAGES][QUERIES];
+  float base[STAGES][QUERIES], lse[STAGES][QUERIES], delta[STAGES][QUERIES];
   Sweep recent[8];  // what each step is. One with no steps left says that the block is finished
 
   Barrier keys_landed, landed[STAGES];

@@ -11,9 +11,10 @@ __device__ __forceinline__ void load_queries(Shared& shared, unsigned step, cons
   shared.at(step) = at;
   if (at.steps == 0) return arrive(landed);
   const size_t first = (size_t)at.query_head * a.s.padded + at.query;
-  arrive_expecting(landed, 2 * sizeof(shared.q[0]) + 2 * sizeof(shared.lse[0]));
+  arrive_expecting(landed, 2 * sizeof(shared.q[0]) + 3 * sizeof(shared.lse[0]));
   shared.q[stage].load(a.q, at.query_head, at.query, landed);
   shared.grad[stage].load(a.grad, at.query_head, at.query, landed);
+  bulk_load(shared.base[stage], a.work.base + first, sizeof(shared.lse[0]), landed);
   bulk_load(shared.lse[stage], a.work.lse + first, sizeof(shared.lse[0]), landed);
   bulk_load(shared.delta[stage], a.work.delta + first, sizeof(shared.lse[0]), landed);
 }

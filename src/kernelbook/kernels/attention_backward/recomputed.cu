@@ -65,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
     for (int i = warp; i < QUERIES; i += THREADS / 32) {
       const size_t row = (size_t)head * s.padded + first + i;
-      const float exponent = s.scale_log2 * dot(tiles.q.at[i], tiles.k.at[key]) - work.lse[row];
+      const float score = dot(tiles.q.at[i], tiles.k.at[key]);
+      const float exponent = (score - work.base[row]) * s.scale_log2 - work.lse[row];
       const bool sees = first + i >= s.first_query(sweep.key + key);
       const float p = sees ? exp2f(at_most_zero(exponent)) : 0;
       tiles.p[i][key] = p;

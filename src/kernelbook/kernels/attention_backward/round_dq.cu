@@ -4,9 +4,10 @@
 #include "shape.cuh"
 
 extern "C" __global__ void round_dq(const float* __restrict__ sums, Element* dq, Shape s) {
-  const int bands = s.bands(), head = blockIdx.x / bands, col = threadIdx.x / 8 * 8;
+  const int band = gridDim.x - 1 - blockIdx.x;  // the last heads' sums are still in the L2 cache
+  const int bands = s.bands(), head = band / bands, col = threadIdx.x / 8 * 8;
   float4 even[2], odd[2];
-  const int top = blockIdx.x % bands * 16 + threadIdx.x % 8;
+  const int top = band % bands * 16 + threadIdx.x % 8;
   for (int i = 0; i < 2; ++i) {
     even[i] = reinterpret_cast<const float4&>(sums[s.slot(head, top + 8 * i, col)]);
     odd[i] = reinterpret_cast<const float4&>(sums[s.slot(head, top + 8 * i, col + 1)]);

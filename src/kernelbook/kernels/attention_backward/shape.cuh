@@ -10,8 +10,8 @@ using Element = ELEMENT;
 
 constexpr float LOG2_E = 1.44269504f;
 
-// No probability is above 1, but a huge score's rounding could make its exponent large enough to
-// overflow. This keeps a NaN.
+// No probability is above 1, but where huge products cancel, the two passes may round a score so
+// differently that its exponential would overflow. This keeps a NaN.
 __device__ __forceinline__ float at_most_zero(float exponent) { return -Max()(-exponent, 0); }
 
 // Heads are counted through the whole batch. Key head h serves `group` query heads, from h * group.
@@ -44,7 +44,7 @@ struct Shape {
 
 // What prepare.cu leaves for the kernels that work in tiles.
 struct Workspace {
-  float *lse, *delta;          // heads x padded
+  float *base, *lse, *delta;   // heads x padded. p = 2^((score - base) * scale_log2 - lse)
   float* dq_sums;              // shaped like q, but in whole fragments
   int* claimed;                // how many sweeps persistent blocks have taken, after their first
   float *dk_parts, *dv_parts;  // if sweeps are split, an array shaped like k for each split

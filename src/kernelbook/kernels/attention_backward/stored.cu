@@ -8,18 +8,28 @@ __device__ float dot(const Element* a, const Element* b, int size) {
   return sum;
 }
 
-// A thread for each pair of a query and a key. `row` counts the queries of all heads.
+// A block for each query of each head. With the whole row at hand, it needs no logsumexp.
 extern "C" __global__ void score_gradients(const Element* q, const Element* k, const Element* v,
-                                           const Element* o, const float* logsumexp,
-                                           const Element* grad, float* p, float* ds, Shape s) {
-  const size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x, row = i / s.keys;
-  const int head = row / s.queries, query = row % s.queries, key = i % s.keys;
-  if (head >= s.heads()) return;
-  const size_t mine = row * s.size, its = ((size_t)(head / s.group) * s.keys + key) * s.size;
-  const bool sees = query >= s.first_query(key) && logsumexp[row] != -INFINITY;
-  const float score = s.scale * dot(q + mine, k + its, s.size);
-  p[i] = sees ? expf(at_most_zero(score - logsumexp[row])) : 0;
-  ds[i] = p[i] * (dot(grad + mine, v + its, s.size) - dot(grad + mine, o + mine, s.size));
+                                           const Element* o, const Element* grad, float* p,
+                                           float* ds, Shape s) {
+  const size_t row = blockIdx.x, mine = row * s.size;
+  const size_t first = row / s.queries / s.group * s.keys * s.size;
+  k += first, v += first, p += row * s.keys, ds += row * s.keys;
+  float largest = -FLT_MAX, sum = 0;
+  for (size_t key = threadIdx.x; key < s.keys; key += blockDim.x) {
+    const float score = dot(q + mine, k + key * s.size, s.size);
+    p[key] = int(row % s.queries) >= s.first_query(key) ? score : -INFINITY;
+    largest = fmaxf(largest, p[key]);
+  }
+  largest = block_max(largest);
+  for (size_t key = threadIdx.x; key < s.keys; key += blockDim.x)
+    sum += p[key] = expf((p[key] - largest) * s.scale);
+  sum = block_sum(sum);
+  const float delta = dot(grad + mine, o + mine, s.size);
+  for (size_t key = threadIdx.x; key < s.keys; key += blockDim.x) {
+    p[key] = sum == 0 ? 0 : p[key] / sum;  // a query may have no key to see
+    ds[key] = p[key] * (dot(grad + mine, v + key * s.size, s.size) - delta);
+  }
 }
 
 // dq = scale ds k. A block for each query, and a thread for each column.

@@ -18,7 +18,7 @@ struct Shared {
   PaddedTile<KEYS, SIZE> k, v;
   PaddedTile<QUERIES, SIZE> q, grad;
   PaddedTile<KEYS, QUERIES> ds;
-  float lse[QUERIES], delta[QUERIES];
+  float base[QUERIES], lse[QUERIES], delta[QUERIES];
 };
 
 // This lane's address for an ldmatrix of the 16 x 16 square with this corner.
@@ -84,8 +84,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     tiles.q.load(q, at.query_head, at.query, s.queries, s.size, copy);
     tiles.grad.load(grad, at.query_head, at.query, s.queries, s.size, copy);
     if (const int i = 4 * threadIdx.x; i < QUERIES) {
-      copy(tiles.lse + i, work.lse + (size_t)at.query_head * s.padded + at.query + i, true);
-      copy(tiles.delta + i, work.delta + (size_t)at.query_head * s.padded + at.query + i, true);
+      const size_t row = (size_t)at.query_head * s.padded + at.query + i;
+      copy(tiles.base + i, work.base + row, true);
+      copy(tiles.lse + i, work.lse + row, true);
+      copy(tiles.delta + i, work.delta + row, true);
     }
     commit_copies();
   };
@@ -105,6 +107,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     start_masked(p, s, sweep.key + row, sweep.query);
     dots(p, tiles.k, row, tiles.q);
     dots(ds, tiles.v, row, tiles.grad);
+    if (has_bases<QUERIES>(tiles.base)) subtract_bases(p, tiles.base);
     to_probabilities(p, tiles.lse, s);
     to_score_gradients(ds, p, tiles.delta);
 
