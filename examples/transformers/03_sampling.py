@@ -115,11 +115,12 @@ VOCABULARY = 128256
 ROWS = kb.size(gpu=256, memory=lambda rows: 64 * rows * VOCABULARY)
 
 
-def compare(names, title, gpu, sim):
+def compare(names, title, gpu, sim, limit=True):
     kb.compare(
         FAMILY.select(*names),
         lambda: FAMILY.inputs(*kb.size(gpu=gpu, sim=sim)),
         title=title,
+        limit=limit,
         counters=["global_load_sectors", "warp_instructions"],
         **FAMILY.problem,
     )
@@ -155,13 +156,14 @@ compare(
     "Top 50 of one row",
     gpu=(1, VOCABULARY, 50),
     sim=(1, 32000, 50),
+    limit=False,
 )
 
 # %%
 # Splitting runs more instructions in all, since every part must find a top 50 of its own, but they
-# run side by side, and it wins. Here the times say more than the bars. Memory could deliver this
-# half a megabyte in a fraction of a microsecond, so what is left is the latency of two launches and
-# of the selections within them.
+# run side by side, and it wins. Memory is no limit here, since it could deliver this half a
+# megabyte in a fraction of a microsecond. What is left is the latency of two launches and of the
+# selections within them.
 #
 # 5. Very short rows
 # ------------------

@@ -124,7 +124,8 @@ assert 0.09 < error < 0.12
 # .. ladder-step:: int4_gemm/mma_sync
 #
 # At full size, the matrix below is one layer's gate and up matrices side by side, in a model of
-# eight thousand million weights. The limit is that of the memory.
+# eight thousand million weights. The limit is that of the memory. The sizes that are printed are
+# those of the arrays: the activations, the codes (groups × strips × words), and the scales.
 
 n, k = kb.size(gpu=(28672, 4096), sim=(32, 2048), memory=lambda n, k: 9 * n * k)
 
@@ -189,7 +190,7 @@ one_row = kb.compare(
 # --------------
 # Each weight takes part in one multiply-add for each row, and those are 16-bit ones whatever the
 # weights were stored as. So predict a gain of up to four over 16-bit weights while the memory is
-# the limit, and none once the tensor cores are.
+# the limit, and none once the tensor cores are. The number of rows is the *batch size*.
 
 rows = kb.size(gpu=[1, 4, 16, 64, 256, 1024], sim=[1, 16, 32])
 activations, *packed = inputs(rows[-1])
@@ -198,7 +199,7 @@ results = kb.sweep(
     lambda m: (activations[:m], *packed),
     FAMILY.reference,
     rows,
-    label="rows of activations",
+    label="batch size",
     title="More rows",
     tolerance=FAMILY.tolerance,
     log="xy",
