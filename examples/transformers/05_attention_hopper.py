@@ -18,7 +18,7 @@ same time**.
 The speeds need an H100 or an H200. On any other machine the simulator runs every step on a small
 problem, and checks each wait. With another GPU, choose it by setting ``KERNELBOOK_BACKEND=sim``.
 
-Keywords: Attention on Hopper; FlashAttention-3; ping-pong
+Keywords: Attention on Hopper; FlashAttention-3; FA3; ping-pong
 """
 
 import kernelbook as kb

@@ -11,7 +11,7 @@ thousands of queries shared every key, and arithmetic was the limit. Here a hand
 a cache of hundreds of megabytes. This lesson makes a kernel that reads that cache once, with the
 whole GPU, and then lets the cache lie in scattered pages.
 
-Keywords: Decoding; KV cache; Flash-Decoding; paged attention; grouped-query attention
+Keywords: Decoding; KV cache; Flash-Decoding; paged attention; grouped-query attention; MQA
 """
 
 # %%

@@ -65,7 +65,7 @@ def score(name: str) -> Row:
     speed, limit = _bounding(family, trial)
     rate = speed.rate(trial, timings["ours"])
     limit = speed.unless_passed(limit, [Result(rate=rate)])
-    dtype = next(each.dtype for each in trial.args if hasattr(each, "dtype"))
+    dtype, *_ = family.float8 or (each.dtype for each in trial.args if hasattr(each, "dtype"))
     return _row(name, timings, rate, speed.unit(trial), limit, f"{dtype} {trial.label}")
 
 
