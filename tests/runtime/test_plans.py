@@ -4,6 +4,7 @@ import gc
 import itertools
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -350,3 +351,19 @@ def test_a_replay_of_paged_attention_checks_the_table_against_the_lengths(cupy):
         else:
             assert (kb.to_host(attention.paged(*args)) == 1).all()
     assert made()
+
+
+@pytest.mark.gpu
+def test_any_call_can_be_a_new_threads_first(scale, counts):
+    x, out, (a, b, *_) = counts(0), counts(0), hgemm.FAMILY.inputs(256, 256, 256)
+    product, has_tma = hgemm.best(a, b), kb.current_device().arch >= 90
+    for first_call in [
+        lambda: hgemm.best(a, b, out=product).size,
+        lambda: scale.resident_blocks(96),
+        lambda: scale(1, 8, (x, out, 2), dependent=has_tma) is None,
+        lambda: kb.kernel(SOURCE, "scale").resident_blocks(160, shared_mem=50_000),
+        lambda: not has_tma or kb.tensor_map(a, (3, 16)).size,
+    ]:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(first_call).result()
+    assert out.tolist() == (2 * x).tolist()

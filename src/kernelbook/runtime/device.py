@@ -5,6 +5,7 @@ import functools
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
@@ -147,6 +148,21 @@ def cupy() -> Any:
 def gpu_number() -> int | None:
     """Which GPU launches go to now, or None if they go to the simulator."""
     return None if _simulation.get() or not _defaults_to_gpu() else cupy().cuda.runtime.getDevice()
+
+
+class _Bound(threading.local):
+    gpu: int | None = None
+
+
+_bound = _Bound()
+
+
+def bind() -> int | None:
+    """``gpu_number()``, with its context made current. The driver finds none in a new thread."""
+    if (gpu := gpu_number()) is not None and gpu != _bound.gpu:
+        cupy().cuda.runtime.setDevice(gpu)
+        _bound.gpu = gpu
+    return gpu
 
 
 def current() -> Device:

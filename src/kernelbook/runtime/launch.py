@@ -126,7 +126,7 @@ class Kernel:
 
     def _load(self) -> tuple[_Loaded, arguments.Converter]:
         """The kernel on the current device, and what checks and converts its arguments there."""
-        if (gpu := device.gpu_number()) in self._loaded:
+        if (gpu := device.bind()) in self._loaded:
             return self._loaded[gpu]
         current = device.current()
         key = (_target(current), current.name) if gpu is None else gpu

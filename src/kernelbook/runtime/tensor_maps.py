@@ -105,8 +105,7 @@ def _by_driver(m: TensorMap) -> bytes:
     from cuda.bindings import driver
 
     m.check()  # The driver would not say what is wrong.
-    runtime = device.cupy().cuda.runtime
-    runtime.setDevice(runtime.getDevice())  # A new thread has no current context yet.
+    device.bind()
     encode, box = driver.cuTensorMapEncodeTiled, [[driver.cuuint32_t(n) for n in m.box]]
     if m.lower:
         encode, box = driver.cuTensorMapEncodeIm2col, [list(m.lower), list(m.upper), *m.box]  # type: ignore[list-item]
