@@ -4,7 +4,7 @@ import pytest
 import kernelbook as kb
 from kernelbook.kernels import compact
 
-EVERY_STEP = compact.STEPS
+EVERY_STEP = compact.STEPS | {"best": compact.best}
 SPECIAL = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-45, -1e-45, 2, 2], "float32")
 
 
@@ -43,3 +43,12 @@ def test_out_need_only_hold_what_is_kept(name):
 def test_more_kept_than_a_float_can_count():
     (x,) = compact.FAMILY.inputs(2**26 + 3)
     compact.FAMILY.check(compact.best(x), x)
+
+
+@pytest.mark.parametrize("small", [compact.SMALL, 0])
+def test_the_result_is_a_view_of_out_whichever_kernel_counts(monkeypatch, small):
+    monkeypatch.setattr(compact, "SMALL", small)
+    (x,), out = compact.FAMILY.inputs(9001), kb.xp.zeros(9001, "float32")
+    kept = compact.best(x, out=out[1:])
+    compact.FAMILY.check(kept, x)
+    assert kb.address(kept) == kb.address(out[1:])

@@ -16,18 +16,33 @@ from kernelbook import sim
 from kernelbook.compiler import compilation
 from kernelbook.runtime import device, driver_calls, launch, on_gpu, tensor_maps
 from kernelbook.runtime.on_simulator import OnSimulator
-from kernelbook.sim.state import memory
 
 KERNELS = []
 
 
-class Array(np.ndarray):
-    def __new__(cls, shape, dtype=float):
+class Blank(np.ndarray):
+    """CuPy's base class, whose instances are made first and given their memory afterwards."""
+
+    def __new__(cls):
+        return super().__new__(cls, 0)
+
+    def _init(self, *args):  # which can only copy the memory that it is given
+        self.__setstate__(Array(*args).__reduce__()[2])
+
+
+class Array(Blank):
+    def __new__(cls, shape, dtype=float, memptr=None):
+        if memptr is not None:
+            return memptr.array.view(dtype)[:shape]
         return np.full(shape, np.void(b"\xff" * np.dtype(dtype).itemsize)).view(dtype).view(cls)
 
     @property
     def data(self):
         return SimpleNamespace(ptr=sim.address(self), array=self)
+
+    @property
+    def ptr(self):
+        return self.data.ptr
 
     @property
     def _c_contiguous(self):
@@ -97,6 +112,9 @@ class Driver:
     def cuLaunchKernelEx(self, config, function, table, extra):
         return 0, read_struct(config, function, table)(int(config.hStream))
 
+    def cuStreamQuery(self, stream):
+        return (driver.CUresult.CUDA_SUCCESS,)
+
     def cuGraphCreate(self, flags):
         self.graphs[graph := next(self.numbers)] = {}
         return 0, graph
@@ -124,11 +142,6 @@ class Driver:
             run(stream)
 
 
-def copy_to_host(to, address, size, kind, stream):
-    found = memory.find(address)
-    ctypes.memmove(to, found.bytes[address - found.start :].ctypes.data, size)
-
-
 def occupancy(function, threads, shared_mem):
     return KERNELS[function - 1].blocks_per_sm(threads, shared_mem)
 
@@ -142,13 +155,15 @@ class MockCupy:
         self.cuda = SimpleNamespace(
             alloc=lambda size: Array(size, "uint8").data,
             get_current_stream=lambda *_: self.stream,
-            Stream=mock.Mock(),
+            Stream=lambda **_: SimpleNamespace(ptr=99),
             Event=mock.Mock(),
-            alloc_pinned_memory=bytearray,
+            alloc_pinned_memory=lambda size: Array(size, "uint8"),
+            UnownedMemory=lambda address, size, owner, gpu: owner,
+            MemoryPointer=lambda owner, offset: owner.data,
             runtime=mock.Mock(
                 getDevice=lambda: "mock",
                 graphLaunch=self.bindings.launch_graph,
-                memcpyAsync=copy_to_host,
+                streamSynchronize=lambda stream: None,
                 streamIsCapturing=lambda stream: self.stream.is_capturing(),
             ),
             driver=SimpleNamespace(
@@ -182,3 +197,10 @@ def cupy(monkeypatch):
         monkeypatch.setattr(tensor_maps, "_by_driver", lambda described: described.encode())
         monkeypatch.setattr(driver_calls, "_bindings", lambda: CUPY.bindings)
     return kb.xp
+
+
+@pytest.fixture
+def mocked(cupy):
+    if sys.modules["cupy"] is not CUPY:
+        pytest.skip("other tests use real streams and graphs")
+    return cupy

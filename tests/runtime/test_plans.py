@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import kernelbook as kb
-from kernelbook.kernels import add, attention, compact, cross_entropy, hgemm, reduce_sum, sgemm
+from kernelbook.kernels import add, hgemm, reduce_sum, sgemm
 from kernelbook.kernels import family as families
-from kernelbook.runtime import plans
+from kernelbook.runtime import plans, replay
 from kernelbook.runtime.arrays import as_tuple
 from kernelbook.scoreboard import calls
 
@@ -25,7 +25,7 @@ __global__ void through(Ends ends) { ends.to[threadIdx.x] = 2 * ends.from[thread
 
 
 def made():
-    return [plan for plan in plans._memory.plans.values() if isinstance(plan, plans.Plan)]
+    return [plan for plan in plans._memory.plans.values() if isinstance(plan, replay.Plan)]
 
 
 def on_gpu(cupy, value):
@@ -250,13 +250,6 @@ def test_a_thread_has_plans_of_its_own_and_the_simulator_has_none(counts):
         add.best(np.zeros(8, "int32"), x)
 
 
-@pytest.fixture
-def mocked(cupy):
-    if not hasattr(cupy.cuda.Stream, "mock_calls"):
-        pytest.skip("tests/kernels/test_families.py uses real streams and graphs")
-    return cupy
-
-
 def test_a_replay_goes_to_the_current_stream_and_never_into_a_capture(mocked, scale, monkeypatch):
     x, out = mocked.ones(8, "float32"), mocked.ones(8, "float32")
     step = plans.planned(lambda x, out: scale(1, 8, (x, out, 2)) or out)
@@ -300,27 +293,6 @@ def test_a_fill_writes_its_view_and_no_more(cupy, dtype, value):
     assert len(made()) == 2
 
 
-def test_a_result_is_as_long_as_each_replay_finds_it(cupy, counts):
-    for first in -8, -2, -5, -7, 1:
-        want = [each for each in range(first, first + 8) if each > 0]
-        assert compact.best(counts(first)).tolist() == want
-        if len(want) <= 5:
-            assert compact.best(counts(first), out=counts(0, 5)).tolist() == want
-    assert [bool(plan.conclusion) for plan in made()] == [True, True]
-    with pytest.raises(ValueError, match="room for 5"):
-        compact.best(counts(1), out=counts(0, 5))
-
-
-def test_values_are_checked_on_the_host_at_every_replay(cupy):
-    logits = cupy.zeros((3, 10), "float32")
-    for labels in [0, 9, 1], [1, -100, 2], [3, 4, 5]:
-        cross_entropy.best(logits, cupy.array(labels))
-    assert made()
-    for label in 10, -1:
-        with pytest.raises(ValueError, match=rf"labels\[1\] is {label};"):
-            cross_entropy.best(logits, cupy.array([0, label, 0]))
-
-
 @pytest.mark.parametrize(
     ("spoil", "error"),
     [
@@ -337,20 +309,6 @@ def test_a_warm_launch_keeps_every_check(scale, counts, spoil, error):
         scale(1, 4, (x, out, 1.0))
     with pytest.raises(error, match="scale: parameter"):
         scale(1, 4, spoil(x, out))
-
-
-def test_a_replay_of_paged_attention_checks_the_table_against_the_lengths(cupy):
-    q, pool = np.zeros((1, 1, 1, 64), kb.bfloat16), np.ones((2, 1, 4, 64), kb.bfloat16)
-    host = q, pool, pool, np.array([[1, -1]], "int32"), np.array([4], "int32")
-    args = [on_gpu(cupy, each) for each in host]
-    for length in 4, 4, 4, 5, 3:
-        args[4][0] = length
-        if length > 4:
-            with pytest.raises(ValueError, match=r"page_table\[0, 1\] is -1"):
-                attention.paged(*args)
-        else:
-            assert (kb.to_host(attention.paged(*args)) == 1).all()
-    assert made()
 
 
 @pytest.mark.gpu

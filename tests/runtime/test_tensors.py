@@ -12,6 +12,7 @@ from kernelbook.kernels import (
     add,
     attention,
     compact,
+    cross_entropy,
     family,
     fp8_gemm,
     gelu,
@@ -20,7 +21,7 @@ from kernelbook.kernels import (
     transpose,
 )
 from kernelbook.kernels.top_k import sampling
-from kernelbook.runtime import dlpack, plans
+from kernelbook.runtime import dlpack, plans, replay
 from kernelbook.runtime.arrays import as_tuple
 
 torch = pytest.importorskip("torch")
@@ -166,8 +167,10 @@ def test_a_tensor_map_describes_a_tensor():
     ],
 )
 def test_a_tensor_that_a_kernel_would_misread_is_refused(make, error, words):
-    y = torch.zeros(8, device=DEVICE)
-    for call in (lambda: gelu.best(make(), out=y), lambda: widen()(1, 8, (make(), y))):
+    y, copy = torch.zeros(8, device=DEVICE), widen()
+    for _ in range(3):  # so that a GPU has a plan for a tensor that is nearly the same
+        gelu.best(ramp(), out=ramp()), copy(1, 8, (ramp(), ramp()))
+    for call in (lambda: gelu.best(make(), out=y), lambda: copy(1, 8, (make(), y))):
         with pytest.raises(error, match=words):
             call()
     assert not y.any()
@@ -192,6 +195,37 @@ def test_autograd_is_never_misled():
         loss.backward()
 
 
+def test_a_repeated_call_keeps_every_check():
+    x, whole, weights = ramp(), ramp(1024), torch.nn.Parameter(ramp())
+    logits, labels = torch.zeros(8, 10, device=DEVICE), ramp(dtype=torch.int64)
+    for _ in range(3):
+        version = x._version
+        assert gelu.best(ramp(), out=x) is x and x._version > version
+        add.best(whole[:128], whole[:128], out=whole[128:256])
+        cross_entropy.best(logits, labels)
+        with torch.no_grad():
+            kb.check(gelu.best(weights), x)
+    with pytest.raises(ValueError, match="requires grad"):
+        gelu.best(weights)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="requires grad"):
+        gelu.best(torch.autograd.forward_ad.make_dual(ramp(), ramp()))
+    with pytest.raises(ValueError, match="negated"):
+        gelu.best(torch._neg_view(ramp()))
+    with pytest.raises(ValueError, match="overlaps"):
+        add.best(whole[:128], whole[:128], out=whole[64:192])
+    with pytest.raises(ValueError, match=r"labels\[7\] is 10"):
+        cross_entropy.best(logits, labels + 3)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="no memory"):
+        gelu.best(x)
+
+
+def test_a_repeated_call_returns_ordinary_tensors_of_their_own():
+    results = [compact.best(ramp() - n) for n in range(8)]
+    assert [each.tolist() for each in results] == [[*range(1, 8 - n)] for n in range(8)]
+    assert not any(each._is_view() for each in results)
+
+
 def test_a_compiled_function_can_call_a_step_and_launch():
     copy = widen()
 
@@ -200,7 +234,9 @@ def test_a_compiled_function_can_call_a_step_and_launch():
         copy(1, 8, (add.best(x * 2, x), y))
         return y + 1
 
-    assert torch.compile(model, backend="eager")(ramp()).tolist() == [*range(1, 25, 3)]
+    compiled = torch.compile(model, backend="eager")
+    for n in range(3):
+        assert compiled(ramp() + n).tolist() == [3 * (n + i) + 1 for i in range(8)]
 
 
 def test_a_comparison_takes_its_reference_from_float64_arrays():
@@ -243,7 +279,7 @@ def test_work_follows_pytorchs_current_stream():
             assert add.best(x, x, out=array).tolist() == [20 * value] * 8
             slowly_set(x, value)
             kb.check(x, np.full(8, value))
-    assert any(isinstance(each, plans.Plan) for each in plans._memory.plans.values())
+    assert any(isinstance(each, replay.Plan) for each in plans._memory.plans.values())
     assert kb.xp.cuda.get_current_stream().ptr == 0
 
 
@@ -254,9 +290,11 @@ def test_a_result_is_pytorchs_own_memory_and_can_be_in_its_graph():
     before = torch.cuda.memory_allocated()
     y = add.best(x, x)
     assert torch.cuda.memory_allocated() == before + y.nbytes
-    reduce_sum.best(y)  # compiles and loads, which a capture cannot
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        for _ in range(3):  # compiles and loads, which a capture cannot, and makes plans
+            reduce_sum.best(add.best(x, x))
+    with torch.cuda.graph(graph, stream=stream):
         total = reduce_sum.best(add.best(x, x))
     for value in 1, 3:
         x.fill_(value)

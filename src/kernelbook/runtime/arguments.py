@@ -6,13 +6,14 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from kernelbook.compiler.signature import ADDRESS, Parameter
-from kernelbook.runtime import device, dlpack
+from kernelbook.runtime import device, dlpack, tensors
 from kernelbook.runtime.arrays import address
 
 Converter = Callable[[Any], list[Any] | None]
@@ -21,10 +22,17 @@ _MOST_FORMS = 64
 _PAD = "To pad fields as C does, use np.dtype(fields, align=True)"
 
 
+@dataclass(slots=True)
+class Queued:
+    """A tensor in a launch that has moved to the tensor's stream."""
+
+    tensor: Any
+
+
 def converter(kernel: str, parameters: Sequence[Parameter]) -> Converter:
     """A function that returns arrays as they are, and numbers as the parameters' own types.
 
-    It returns None if there is a tensor among them, which must first be made an array.
+    It returns None if there is a tensor among them, which must first be :class:`Queued`.
     """
     checked = [functools.partial(_checked, kernel, each) for each in parameters]
     quick = [*map(_shortcut, parameters, checked)]
@@ -48,6 +56,9 @@ def converter(kernel: str, parameters: Sequence[Parameter]) -> Converter:
 
 
 def _checked(kernel: str, parameter: Parameter, value: object) -> object:
+    if isinstance(value, Queued):
+        name = f"{kernel}: the argument for `{parameter}`"
+        value = tensors.view(name, value.tensor, parameter.dtypes or None)
     try:
         _refuse_mask(value)
         return (_pointer if parameter.is_pointer else _value)(parameter, value)
@@ -68,12 +79,26 @@ def _shortcut(parameter: Parameter, checked: Callable[[Any], Any]) -> Callable[[
     def pointer(x: Any) -> Any:
         # CuPy makes a new object for each use of `flags`.
         if type(x) is not ndarray or not x._c_contiguous or (alignment and x.data.ptr % alignment):
-            return checked(x)
+            if ndarray and dlpack.is_torch(x):
+                raise TypeError  # sooner than ``checked`` would
+            return tensor(x) if ndarray and type(x) is Queued else checked(x)
         if x.dtype not in plain and (form := (x.dtype, by_shape and x.shape)) not in passed:
-            checked(x)
-            if len(passed) < _MOST_FORMS:
-                passed.add(form)
+            learn(x, form)
         return x
+
+    def tensor(queued: Queued) -> Any:
+        torch, x = tensors.plain_torch(), queued.tensor
+        at = torch and tensors.plain_address(torch, x)
+        if not at or not x.is_contiguous() or x.is_conj() or at % (parameter.alignment or 1):
+            return checked(queued)
+        if (form := (x.get_device(), x.dtype, by_shape and x.shape)) not in passed:
+            learn(queued, form)
+        return np.uint64(at)
+
+    def learn(x: Any, form: tuple[Any, ...]) -> None:
+        checked(x)
+        if len(passed) < _MOST_FORMS:
+            passed.add(form)
 
     def struct(x: Any) -> Any:
         if type(x) not in (np.ndarray, np.void):

@@ -78,6 +78,26 @@ class Chain:
             _call(self._update, self._ready, node, settings)
 
 
+def beside(stream: int) -> tuple[int, list[Callable[[], None]]]:
+    """A new stream, and the calls, which own it, that make it wait for this one's work so far."""
+    cuda = device.cupy().cuda
+    # Its priority keeps a small kernel from queueing behind all the blocks of a large one.
+    side, event = cuda.Stream(non_blocking=True, priority=-1), cuda.Event(disable_timing=True)
+    return side.ptr, [
+        lambda: cuda.runtime.eventRecord(event.ptr, stream),
+        lambda: cuda.runtime.streamWaitEvent(side.ptr, event.ptr),
+    ]
+
+
+def has_finished(stream: int) -> bool:
+    """Whether the stream is idle. A fault is raised. CuPy's query would hold the GIL."""
+    driver = _bindings()
+    if driver.cuStreamQuery(stream)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+        return False
+    device.cupy().cuda.runtime.streamSynchronize(stream)
+    return True
+
+
 def _padded(argument: Any) -> bytes:
     if isinstance(argument, np.generic):
         return argument.tobytes() + bytes(-argument.nbytes % 8)

@@ -148,12 +148,9 @@ class Kernel:
         return self._loaded[key]
 
     def _launch_tensors(self, grid: Dims, block: Dims, args: Sequence[Any], options: Any) -> None:
-        def as_array(parameter: signature.Parameter, x: object) -> object:
-            name = f"{self.name}: the argument for `{parameter}`"
-            return tensors.view(name, x, parameter.dtypes or None) if dlpack.is_tensor(x) else x
-
         with tensors.on_their_stream(args):
-            self(grid, block, [*map(as_array, self._load()[0].parameters, args)], **options)
+            queued = [arguments.Queued(x) if dlpack.is_tensor(x) else x for x in args]
+            self(grid, block, queued, **options)
 
     def _reserve_shared(self, loaded: _Loaded, shared_mem: int) -> None:
         if not isinstance(shared_mem, (int, np.integer)) or shared_mem < 0:

@@ -1,7 +1,7 @@
 """Repeating a call on a GPU without running its checks and its launcher again.
 
 All that those can see of a call is its *key*: the device, the stream, the numbers, and each array's
-layout and alignment. When a key comes a second time, the call is traced twice, on stand-ins at
+layout and alignment. When a key comes a second time, the call is traced twice, on fake arrays at
 different made-up addresses. Each word of the launches' arguments must then either be the same in
 both, or have moved with one of the arrays. That finds addresses inside structs and tensor maps too.
 The plan writes the real addresses into those words, as a linker would, and launches.
@@ -11,31 +11,24 @@ A call that cannot be traced, such as one that has CuPy copy an array, runs as i
 
 import contextlib
 import functools
-import itertools
-import operator
+import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from kernelbook.runtime import device, dlpack, tensors
-from kernelbook.runtime.arrays import as_tuple, ceil_div, overlapping_distances
+from kernelbook.runtime import allocators, device, dlpack, replay, tensors
+from kernelbook.runtime.arrays import address
 from kernelbook.runtime.device import Array
-from kernelbook.runtime.driver_calls import Chain, Packed
-from kernelbook.runtime.readback import Readback
-from kernelbook.runtime.tracing import ALIGNMENT, MOST_ARRAYS, SPACING, Opaque, StandIn, Trace
+from kernelbook.runtime.tracing import ALIGNMENT, MOST_ARRAYS, SPACING, FakeArray, Opaque, Trace
 
 #: For each thread. The oldest key makes way.
 MOST_KEYS = 1024
-#: A plan borrows all of its workspace at once, where the launcher may have freed some as it went.
-MOST_WORKSPACE = 256 << 20
 
 _SCALARS = {int, float, bool, str, type(None), *(np.dtype(code).type for code in "?bhiqlBHIQLefd")}
+_SEQUENCES = {tuple, list}
 _SEEN_ONCE = object()
-#: By how far an array moved between the traces: the number of the address that it follows in a
-#: replay, and what that address was in the first trace.
-_Homes = dict[int, tuple[int, int]]
 
 
 class _Memory(threading.local):
@@ -63,177 +56,114 @@ def planned(step: Callable[..., Any], float8: tensors.Float8 = ()) -> Callable[.
             return step(*args, out=out, **named)
         cupy = device.cupy()
         ndarray, stream = cupy.ndarray, cupy.cuda.get_current_stream(gpu).ptr
-        if stream and cupy.cuda.runtime.streamIsCapturing(stream):  # a graph owns its workspace
-            return step(*args, out=out, **named)
-        outs = out if type(out) in (tuple, list) else (out,)
-        parts, arrays, addresses = [step, gpu, stream, len(args), outs is out, *named], [], []
-        for value in (*args, *named.values(), *outs):
-            if (kind := type(value)) is ndarray:
+        if stream and cupy.cuda.runtime.streamIsCapturing(stream):
+            return step(*args, out=out, **named)  # a graph owns its workspace
+        key, values = [gpu, stream, step], args
+        if named or out is not None:
+            values = _with_keywords(key, args, named, out)
+        arrays, addresses = [], []
+        for value in values:
+            if type(value) is ndarray:
                 arrays.append(value)
-                addresses.append(address := value.data.ptr)
-                first_there = addresses.index(address)
-                parts += value.shape, value.strides, value.dtype, address % ALIGNMENT, first_there
-            elif kind in _SCALARS:
-                parts += kind, value or repr(value)  # which tells 0.0 from -0.0
+                addresses.append(value.data.ptr)
+                key += value.shape, value._c_contiguous or value.strides, value.dtype
+            elif type(value) in _SCALARS:
+                key += type(value), value or repr(value)  # which tells 0.0 from -0.0
             elif dlpack.is_tensor(value):
-                return with_tensors(*args, out=out, **named)
+                return tensors.uncompiled(with_tensors)(gpu, stream, args, named, out)
             else:
                 return step(*args, out=out, **named)
-        key, plans = tuple(parts), _memory.plans
-        if (plan := plans.get(key)) is _SEEN_ONCE:
-            plan = plans[key] = _plan(step, args, named, out, arrays, stream)
-        if plan and (result := plan.replay(arrays, addresses)) is not None:
-            return result
-        result = step(*args, out=out, **named)
-        if plan is None:
-            if len(plans) >= MOST_KEYS:
-                del plans[next(iter(plans))]
-            plans[key] = _SEEN_ONCE
+        return _repeat(step, key, arrays, addresses, args, named, out)
+
+    def with_tensors(gpu: int, ours: int, args: Any, named: Any, out: Any) -> Any:
+        """PyTorch's plain tensors have keys and plans of their own, and never become arrays."""
+        if not (torch := tensors.plain_torch()):
+            return as_arrays(*args, out=out, **named)
+        stream = tensors.their_stream(gpu)
+        if ours not in (0, stream) or (stream and torch.cuda.is_current_stream_capturing()):
+            return as_arrays(*args, out=out, **named)  # which joins the streams, or is captured
+        key, values = [gpu, stream, step], args
+        if named or out is not None:
+            values = _with_keywords(key, args, named, out)
+        arrays, addresses = [], []
+        for value in values:
+            if type(value) in _SCALARS:
+                key += type(value), value or repr(value)
+            elif at := tensors.plain_address(torch, value):
+                arrays.append(value)
+                addresses.append(at)
+                layout = value.is_contiguous() or value.stride()
+                key += value.shape, layout, value.dtype, value.get_device()
+            else:
+                return as_arrays(*args, out=out, **named)
+        result = _repeat(as_arrays, key, arrays, addresses, args, named, out)
+        if out is not None:
+            torch.autograd.graph.increment_version(_written(out))
         return result
 
-    with_tensors = tensors.accepting(call, float8)
+    as_arrays = tensors.accepting(call, float8)
     return call
 
 
-def _plan(step: Any, args: Any, named: Any, out: Any, arrays: list[Array], stream: int) -> Any:
+def _with_keywords(key: list[Any], args: Any, named: Any, out: Any) -> tuple[Any, ...]:
+    """All of a call's values, with ``out`` last. How they were passed is added to the key."""
+    is_many = type(out) in _SEQUENCES
+    key += len(args), is_many, *named
+    return *args, *named.values(), *(out if is_many else (out,))
+
+
+def _written(out: Any) -> list[Array]:
+    return [each for each in (out if type(out) in _SEQUENCES else [out]) if each is not None]
+
+
+def _repeat(
+    in_full: Any, parts: list[Any], arrays: Any, addresses: Any, args: Any, named: Any, out: Any
+) -> Any:
+    """Replay the call if it has a plan. The key's ``parts`` begin with its GPU, stream and step."""
+    if math.gcd(ALIGNMENT, *addresses) < ALIGNMENT or len({*addresses}) < len(addresses):
+        parts.append(tuple([(each % ALIGNMENT, addresses.index(each)) for each in addresses]))
+    key, plans = tuple(parts), _memory.plans
+    if (plan := plans.get(key)) is _SEEN_ONCE:
+        plan = plans[key] = _plan(key[1], key[2], args, named, out, arrays)
+    if plan and (result := plan.replay(arrays, addresses)) is not None:
+        return result
+    result = in_full(*args, out=out, **named)
+    if plan is None:
+        if len(plans) >= MOST_KEYS:
+            del plans[next(iter(plans))]
+        plans[key] = _SEEN_ONCE
+    return result
+
+
+def _plan(stream: int, step: Any, args: Any, named: Any, out: Any, arrays: list[Array]) -> Any:
     """A plan, or False. The two sets of addresses differ in their order and in their low bits."""
     rising = [SPACING * (1 + each) for each in range(MOST_ARRAYS)]
     falling = [SPACING * (2 * MOST_ARRAYS - each) - ALIGNMENT for each in range(MOST_ARRAYS)]
-    outs = out if isinstance(out, tuple | list) else [out]
+    allocator = allocators.in_torch if any(map(dlpack.is_torch, arrays)) else allocators.in_cupy
     # Whatever else went wrong, the ordinary call will report it.
     with contextlib.suppress(Opaque, Exception):
-        traces = (_traced(step, args, named, out, arrays, places) for places in (rising, falling))
-        written = sum(map(device.is_gpu_array, outs))
-        return Plan(*traces, given=len(arrays), written=written, stream=stream)
+        one, other = (_traced(step, args, named, out, arrays, each) for each in (rising, falling))
+        call = replay.Call(one, other, len(arrays), len(_written(out)), stream, allocator)
+        return replay.plan(call)
     return False
 
 
 def _traced(
     step: Any, args: Any, named: dict[str, Any], out: Any, arrays: list[Array], places: list[int]
-) -> tuple[Trace, Any]:
-    trace, addresses = Trace(places), [each.data.ptr for each in arrays]
+) -> Trace:
+    trace, addresses = Trace(places), [*map(address, arrays)]
 
-    def stand_in(x: Any) -> Any:
+    def as_fake(x: Any) -> Any:
+        x = tensors.view("a tensor", x) if dlpack.is_torch(x) else x
         if device.is_gpu_array(x):
-            address = places[addresses.index(x.data.ptr)] + x.data.ptr % ALIGNMENT
-            trace.arrays.append(x := StandIn.at(address, x.shape, x.dtype, x.strides))
-        return type(x)(map(stand_in, x)) if isinstance(x, tuple | list) else x
+            at = places[addresses.index(x.data.ptr)] + x.data.ptr % ALIGNMENT
+            trace.arrays.append(x := FakeArray.at(at, x.shape, x.dtype, x.strides))
+        return type(x)(map(as_fake, x)) if isinstance(x, tuple | list) else x
 
-    args, named = stand_in(args), {name: stand_in(value) for name, value in named.items()}
-    out, token = stand_in(out), device.tracing.set(trace)
+    args, named = as_fake(args), {name: as_fake(value) for name, value in named.items()}
+    out, token = as_fake(out), device.tracing.set(trace)
     try:
-        return trace, step(*args, out=out, **named)
+        trace.note_result(step(*args, out=out, **named))
     finally:
         device.tracing.reset(token)
-
-
-class Plan:
-    """What a call asks of the GPU, with its addresses left open. It holds no array.
-
-    A replay numbers its addresses: the arrays given, the results that it makes, and its workspace.
-    """
-
-    def __init__(self, *traced: tuple[Trace, Any], given: int, written: int, stream: int) -> None:
-        (trace, result), (other, _) = traced
-        if _form(trace) != _form(other) or any(number >= given for number, *_ in trace.checks):
-            raise Opaque("work that depends on more than the key")
-        if trace.conclusion and result is not trace:
-            raise Opaque("work after the conclusion")
-        returned = trace.conclusion[:1] or [*map(trace.number, as_tuple(result))]
-        kept = sorted({*range(given), *returned})
-        self.results = [(trace.arrays[n].shape, trace.arrays[n].dtype) for n in kept[given:]]
-        pick = operator.itemgetter(*map(kept.index, returned))
-        is_lone = isinstance(result, tuple) and len(result) == 1
-        self.pick = (lambda arrays: (pick(arrays),)) if is_lone else pick
-
-        self.packed = Packed(trace.arguments)
-        homes, self.workspace_bytes = _homes(trace, other, kept)
-        self.relocations = [*_relocations(self.packed, Packed(other.arguments), homes)]
-        self.overlaps = _overlaps(trace.arrays[:given], written)
-        self.checks = [(number, Readback(*rest)) for number, *rest in trace.checks]
-        self.conclusion = Readback(*trace.conclusion[1:]) if trace.conclusion else None
-        self.launches, self.given, self.stream = trace.launches, given, stream
-        self.cupy = device.cupy()
-        tables = self.packed.tables[: len(self.launches)]
-        pairs = zip(self.launches, tables, strict=True)
-        self.calls = [launch.bound(stream, table) for launch, table in pairs]
-        is_plain = not any(launch.cooperative or launch.dependent for launch in self.launches)
-        self.chain = None
-        if is_plain and len(self.launches) + len(self.checks) > 1:
-            self.chain = Chain(self.launches, tables, stream)
-            self.calls = [self.chain.launch]
-        self.words, self.linked_to = self.packed.words.data, list[int]()
-
-    def replay(self, arrays: list[Array], addresses: list[int]) -> Any:
-        """The call's result, or None if this is a case for the ordinary call after all."""
-        for number, readback in self.checks:  # first, so that the values come while we launch
-            readback.start(addresses[number], self.stream)
-        try:
-            for shape, dtype in self.results:
-                arrays.append(array := self.cupy.ndarray(shape, dtype))
-                addresses.append(array.data.ptr)
-            if self.workspace_bytes:
-                borrowed = self.cupy.cuda.alloc(self.workspace_bytes)
-                addresses.append(borrowed.ptr)
-            if addresses != self.linked_to and not self._link(addresses):
-                return None
-            for call in self.calls:
-                call()
-            if self.conclusion:
-                return self.conclusion.conclude(self.words[-1], self.stream, self.pick(arrays))
-            return self.pick(arrays)
-        finally:
-            for _, readback in self.checks:
-                readback.finish()
-
-    def _link(self, addresses: list[int]) -> bool:
-        for one, other, low, high in self.overlaps:
-            if low < addresses[one] - addresses[other] < high:
-                return False
-        for address in addresses[self.given :]:
-            if address % ALIGNMENT:  # from an allocator of the reader's own
-                return False
-        words, self.linked_to = self.words, []
-        for at, number, offset in self.relocations:
-            words[at] = addresses[number] + offset
-        if self.chain:
-            self.chain.reread()
-        self.linked_to = addresses
-        return True
-
-
-def _form(trace: Trace) -> list[Any]:
-    layouts = [(each.shape, each.dtype) for each in trace.arrays]
-    return [trace.launches, trace.checks, trace.conclusion, layouts]
-
-
-def _homes(trace: Trace, other: Trace, kept: list[int]) -> tuple[_Homes, int]:
-    """Where the arrays lie in a replay, and the size of the workspace, which has all not kept."""
-    homes, size = _Homes(), 0
-    for n, (array, moved) in enumerate(zip(trace.arrays, other.arrays, strict=True)):
-        start = array.data.ptr
-        home = (kept.index(n), start) if n in kept else (len(kept), start - size)
-        homes.setdefault(moved.data.ptr - start, home)
-        size += 0 if n in kept else ALIGNMENT * ceil_div(array.nbytes, ALIGNMENT)
-    if size > MOST_WORKSPACE:
-        raise Opaque("too much workspace")
-    return homes, size
-
-
-def _relocations(one: Packed, other: Packed, homes: _Homes) -> Iterator[tuple[int, int, int]]:
-    """Each word that is an address: its place, which of a replay's it follows, and by how far."""
-    for at, (word, moved) in enumerate(zip(one.words.tolist(), other.words.tolist(), strict=True)):
-        if word != moved:
-            number, start = homes.get(moved - word, (None, 0))
-            if number is None or abs(word - start) >= SPACING:
-                raise Opaque("a number made from an address, or one that changes by itself")
-            yield at, number, word - start
-
-
-def _overlaps(given: Sequence[StandIn], written: int) -> list[tuple[int, int, int, int]]:
-    """For each output and each array before it, the distances at which the two would overlap."""
-    return [
-        (one, other, *overlapping_distances(given[one], given[other]))
-        for other, one in itertools.combinations(range(len(given)), 2)
-        if one >= len(given) - written and given[one].data.ptr != given[other].data.ptr
-    ]
+    return trace

@@ -1,81 +1,113 @@
-"""The two ways for a launcher to read an array on the host, and still have a plan made of it."""
+"""The two ways for a launcher to hear from its kernels, and still have a plan made of it.
 
-import contextlib
-import functools
-import math
-from collections.abc import Callable, Iterator
+A kernel stores its answer straight into pinned host memory, where the host is watching for it. So
+there is no copy to queue, and the host need not wait for the kernel to end.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from kernelbook.runtime import device, workspace
+from kernelbook.runtime import device, driver_calls, workspace
 from kernelbook.runtime.device import Array
 
-_DEVICE_TO_HOST = 2  # cudaMemcpyDeviceToHost
+#: More than any answer.
+_EMPTY = 2**56
+#: These cover the usual wait. Between any further ones, other threads run and a fault is seen.
+_QUICK_POLLS = 100
 
 
-@contextlib.contextmanager
-def checking(array: Array, check: Callable[..., None], *more: object) -> Iterator[None]:
-    """Call ``check(values, *more)`` while the GPU runs the launches made inside.
+def concluding(
+    launch: Callable[[Array], object], words: int, conclude: Any, arrays: Any, *more: object
+) -> Any:
+    """Call ``launch(answer)``, wait for it, and give ``conclude(its sum, arrays, *more)``.
 
-    They must be safe on any values of this contiguous array, and leave it as it is. A second
-    stream, which waits only for the work before them, fetches it. A plan makes the check at each
-    replay. A graph has no host to do that, and no check.
+    The answer has a few words of uint64, and a kernel must store to each just once. ``arrays`` is
+    an array or a tuple of them, which in a replay may be tensors. No launch may follow.
     """
+    if device.simulation():
+        launch(answer := device.array_module().zeros(words, "uint64"))
+        return conclude(int(answer.sum()), arrays, *more)
+    box = mailbox(words)
     if trace := device.tracing.get():
-        trace.note_check(array, check, more)
-        yield
-    elif not device.is_gpu_array(array):
-        check(array, *more)
-        yield
-    elif workspace.is_capturing():
-        yield
+        launch(trace.ndarray.at(box.address, words, "uint64"))
+        return trace.note_conclusion(words, conclude, arrays, more)
+    stream = device.cupy().cuda.get_current_stream().ptr
+    box.clear()
+    try:
+        launch(box.as_array())
+        total = box.wait(stream)
+    except BaseException:
+        box.abandon(stream)
+        raise
+    return conclude(total, arrays, *more)
+
+
+def checking(
+    screen: Callable[[Array], object],
+    launch: Callable[[], object],
+    check: Callable[..., None],
+    arrays: Any,
+    *more: object,
+) -> None:
+    """Call ``launch()``, and let ``check(arrays, *more)`` refuse the values that it was given.
+
+    The launch must be safe on any values, and leave them as they are. On a GPU, ``screen(word)``
+    first launches a kernel that stores 0 if they are good, and the check is then spared. A graph
+    has no host to raise an error, and no check.
+    """
+    if device.simulation():
+        check(arrays, *more)
+        launch()
+    elif not device.tracing.get() and workspace.is_capturing():
+        launch()
     else:
-        readback = Readback(array.shape, array.dtype, check, more)
-        readback.start(array.data.ptr, device.cupy().cuda.get_current_stream().ptr)
-        try:
-            yield
-        finally:  # the copy must end before its buffer is freed
-            readback.finish()
+        concluding(lambda word: (screen(word), launch()), 1, _judge, arrays, check, *more)
 
 
-def concluding(array: Array, conclude: Callable[[np.ndarray, Array], Any], out: Array) -> Any:
-    """Wait for the GPU, and give ``conclude(values, out)``. The launcher must return this at once.
-
-    ``conclude`` must not keep the values, which a plan fetches again into the same memory.
-    """
-    if trace := device.tracing.get():
-        return trace.note_conclusion(array, conclude, out)
-    return conclude(device.to_host(array), out)
+def _judge(is_suspect: int, arrays: Any, check: Callable[..., None], *more: object) -> None:
+    if is_suspect:
+        check(arrays, *more)
 
 
-class Readback:
-    """Pinned memory for an array's values, and the function that is to be given them."""
+class Mailbox:
+    """Words of pinned memory. With unified addressing, every GPU finds them at the same address."""
 
-    def __init__(self, shape: Any, dtype: np.dtype, check: Callable[..., Any], more: Any) -> None:
-        cuda, count = device.cupy().cuda, math.prod(shape)
-        pinned = cuda.alloc_pinned_memory(count * dtype.itemsize)
-        values = np.frombuffer(pinned, dtype, count).reshape(shape)
-        self._to, self._size = values.ctypes.data, values.nbytes
-        self._check = functools.partial(check, values, *more)
-        self._runtime, self._event = cuda.runtime, cuda.Event(disable_timing=True)
-        self._side = _side_stream(device.gpu_number()).ptr
+    def __init__(self, words: int) -> None:
+        self._cupy = device.cupy()
+        self._pinned = self._cupy.cuda.alloc_pinned_memory(8 * words)
+        self._words = np.frombuffer(self._pinned, np.int64, words).data
+        self._empty, self.address = np.full(words, _EMPTY, np.int64).data, self._pinned.ptr
 
-    def start(self, address: int, stream: int) -> None:
-        self._runtime.eventRecord(self._event.ptr, stream)
-        self._runtime.streamWaitEvent(self._side, self._event.ptr)
-        self._runtime.memcpyAsync(self._to, address, self._size, _DEVICE_TO_HOST, self._side)
+    def as_array(self) -> Array:
+        cuda, size = self._cupy.cuda, self._words.nbytes
+        memory = cuda.UnownedMemory(self.address, size, self._pinned, device.gpu_number())
+        return self._cupy.ndarray(len(self._words), np.uint64, cuda.MemoryPointer(memory, 0))
 
-    def finish(self) -> None:
-        self._runtime.streamSynchronize(self._side)
-        self._check()
+    def clear(self) -> None:
+        self._words[:] = self._empty
 
-    def conclude(self, address: int, stream: int, out: Array) -> Any:
-        self._runtime.memcpyAsync(self._to, address, self._size, _DEVICE_TO_HOST, stream)
-        self._runtime.streamSynchronize(stream)
-        return self._check(out)
+    def wait(self, stream: int) -> int:
+        """The sum of the words. The stream's later work is not waited for."""
+        for polls in itertools.count():
+            if (total := sum(self._words)) < _EMPTY:
+                return total
+            if polls >= _QUICK_POLLS and driver_calls.has_finished(stream):
+                break
+        return sum(self._words)
+
+    def abandon(self, stream: int) -> None:
+        """After an error or an interrupt, keep a late answer from being taken for the next."""
+        self._cupy.cuda.runtime.streamSynchronize(stream)
 
 
-@functools.cache
-def _side_stream(gpu: int) -> Any:
-    return device.cupy().cuda.Stream(non_blocking=True)
+_threads = threading.local()
+
+
+def mailbox(words: int) -> Mailbox:
+    """This thread's, of that size. One is enough, since a call waits before it returns."""
+    boxes = vars(_threads).setdefault("boxes", {})
+    return boxes.get(words) or boxes.setdefault(words, Mailbox(words))

@@ -71,20 +71,19 @@ def _expect_plain(name: str, tensor: Any) -> None:
 @contextlib.contextmanager
 def on_their_stream(values: Sequence[object]) -> Iterator[None]:
     """If PyTorch has any of these on a GPU, queue the work inside on its current stream."""
-    gpu = device.gpu_number()
+    gpu = device.bind()
     if gpu is None or not _any_cuda(values):
         yield
         return
     torch, cuda = sys.modules["torch"], device.cupy().cuda
-    cuda.runtime.setDevice(gpu)  # Autograd's threads may have no current context yet.
-    ours, theirs = cuda.get_current_stream(gpu), torch.cuda.current_stream(gpu)
-    if ours.ptr == theirs.cuda_stream or workspace.is_capturing():
+    ours = cuda.get_current_stream(gpu)
+    if ours.ptr == their_stream(gpu) or workspace.is_capturing():
         yield
         return
     # CuPy's arrays, and a stream of CuPy's that the caller chose, keep their order too.
     joins = ours.ptr or any(map(device.is_gpu_array, values))
     joins = joins and not torch.cuda.is_current_stream_capturing()
-    stream = cuda.Stream.from_external(theirs)
+    stream = cuda.Stream.from_external(torch.cuda.current_stream(gpu))
     if joins:
         stream.wait_event(ours.record())
     try:
@@ -104,6 +103,31 @@ def _allocate_in_torch(size: int) -> Any:
     torch, cuda, gpu = sys.modules["torch"], device.cupy().cuda, device.gpu_number()
     block = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
     return cuda.MemoryPointer(cuda.UnownedMemory(block.data_ptr(), size, block, gpu), 0)
+
+
+def their_stream(gpu: int) -> int:
+    """PyTorch's current one. Its own ``current_stream`` takes longer than a launch."""
+    return sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu)
+
+
+def plain_torch() -> Any:
+    """PyTorch, if it is using a GPU and no tensor can be carrying a tangent."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized() and torch.autograd.forward_ad._current_level < 0:
+        return torch
+    return None
+
+
+def plain_address(torch: Any, value: Any) -> int:
+    """The address of a CUDA tensor in which ``_expect_plain`` can fault only conjugation, or 0."""
+    if type(value) is not torch.Tensor and type(value) is not torch.nn.Parameter:
+        return 0
+    if (value.requires_grad and torch.is_grad_enabled()) or value.is_neg() or value.is_nested:
+        return 0
+    try:
+        return value.data_ptr() if value.is_cuda else 0
+    except RuntimeError:  # it is sparse, or one of torch.func's wrappers
+        return 0
 
 
 def accepting(function: Function, float8: Float8 = ()) -> Function:

@@ -1,6 +1,6 @@
-"""Running a launcher on stand-ins for its arrays, to learn what it would ask of the GPU.
+"""Running a launcher on fake arrays, to learn what it would ask of the GPU.
 
-A stand-in has a shape, a dtype and an address, and no elements. It offers only what can be done
+A fake array has a shape, a dtype and an address, and no elements. It offers only what can be done
 again without the launcher: views and fills. All else raises :class:`Opaque`, so nothing that a
 launcher does to an array can go unnoticed.
 """
@@ -8,7 +8,7 @@ launcher does to an array can go unnoticed.
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,8 +23,6 @@ ALIGNMENT = 256
 SPACING = 1 << 40
 MOST_ARRAYS, MOST_LAUNCHES = 60, 60
 
-#: A plan holds this many bytes of pinned memory at most, for each array that it checks.
-_MOST_CHECKED = 256 << 10
 _DESCRIPTIONS = {"shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"}
 #: A plan fills with a kernel, so that it consists of launches alone. Each thread has 16 bytes.
 _FILL = """
@@ -43,7 +41,7 @@ class Opaque(BaseException):
     """A launcher did what a plan cannot repeat. Neither ``hasattr`` nor its handlers hide this."""
 
 
-class StandIn:
+class FakeArray:
     """An array at a made-up address. NumPy works out its views, and must never read them."""
 
     def __init__(self, layout: np.ndarray) -> None:
@@ -53,7 +51,7 @@ class StandIn:
         self.data = SimpleNamespace(ptr=layout.ctypes.data)
 
     @classmethod
-    def at(cls, address: int, shape: Any, dtype: DTypeLike, strides: Any = None) -> "StandIn":
+    def at(cls, address: int, shape: Any, dtype: DTypeLike, strides: Any = None) -> "FakeArray":
         place = {"data": (address, False), "shape": tuple(map(int, np.atleast_1d(shape)))}
         form = {"typestr": f"V{np.dtype(dtype).itemsize}", "strides": strides, "version": 3}
         return cls(np.asarray(SimpleNamespace(__array_interface__=place | form)).view(dtype))
@@ -71,29 +69,29 @@ class StandIn:
     def __len__(self) -> int:
         return len(self._layout)
 
-    def __iter__(self) -> Iterator["StandIn"]:
+    def __iter__(self) -> Iterator["FakeArray"]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, index: Any) -> "StandIn":
+    def __getitem__(self, index: Any) -> "FakeArray":
         index = index if isinstance(index, tuple) else (index,)
         if not {*map(type, index)} <= {int, slice, type(None), type(...)}:
             raise Opaque("an index that makes a copy")
-        return StandIn(self._layout[index if ... in index else (*index, ...)])
+        return FakeArray(self._layout[index if ... in index else (*index, ...)])
 
-    def reshape(self, *shape: Any) -> "StandIn":
-        return StandIn(self.contiguous()._layout.reshape(*shape))
+    def reshape(self, *shape: Any) -> "FakeArray":
+        return FakeArray(self.contiguous()._layout.reshape(*shape))
 
-    def view(self, dtype: DTypeLike) -> "StandIn":
-        return StandIn(self._layout.view(dtype))
+    def view(self, dtype: DTypeLike) -> "FakeArray":
+        return FakeArray(self._layout.view(dtype))
 
-    def swapaxes(self, one: int, other: int) -> "StandIn":
-        return StandIn(self._layout.swapaxes(one, other))
+    def swapaxes(self, one: int, other: int) -> "FakeArray":
+        return FakeArray(self._layout.swapaxes(one, other))
 
     @property
-    def T(self) -> "StandIn":
-        return StandIn(self._layout.T)
+    def T(self) -> "FakeArray":
+        return FakeArray(self._layout.T)
 
-    def contiguous(self) -> "StandIn":
+    def contiguous(self) -> "FakeArray":
         if not self.flags.c_contiguous:
             raise Opaque("a copy")
         return self
@@ -103,23 +101,31 @@ class StandIn:
         _compiled(_FILL, "fill")(ceil_div(self.nbytes, 16 * 256), 256, (self, self.nbytes, pattern))
 
 
+class Conclusion(NamedTuple):
+    """The arguments of ``readback.concluding``, with numbers in place of its arrays."""
+
+    words: int
+    conclude: Callable[..., Any]
+    arrays: Any
+    more: tuple[Any, ...]
+
+
 class Trace:
     """Takes CuPy's place as the array module, and notes what is asked of the GPU.
 
     ``places`` gives a made-up address for each array that the launcher is given or makes.
     """
 
-    ndarray = StandIn
+    ndarray = FakeArray
 
     def __init__(self, places: Sequence[int]) -> None:
         self.places = places
-        self.arrays: list[StandIn] = []
+        self.arrays: list[FakeArray] = []
         self.launches: list[Launch] = []
         self.arguments: list[Sequence[Any]] = []
-        #: For each check of values on the host: the array's number, and a Readback's arguments.
-        self.checks: list[tuple[Any, ...]] = []
-        #: The same for a conclusion, but with the number of its ``out``.
-        self.conclusion: tuple[Any, ...] = ()
+        self.conclusion: Any = None
+        #: The number of the result, or a tuple of them. It is None if the conclusion gives it.
+        self.returned: Any = None
 
     def __getattr__(self, name: str) -> Any:
         raise Opaque(f"xp.{name}")
@@ -127,39 +133,41 @@ class Trace:
     def note_launch(self, loaded: Any, settings: Any, args: Sequence[Any]) -> None:
         if len(self.launches) == MOST_LAUNCHES or self.conclusion:
             raise Opaque("too many launches, or one after the conclusion")
-        if not all(isinstance(each, StandIn | np.generic | None) for each in args):
+        if not all(isinstance(each, FakeArray | np.generic | None) for each in args):
             raise Opaque("an array that was neither given nor made")
         self.launches.append(Launch(loaded.handle, *settings))
         self.arguments.append(args)
 
-    def note_check(self, array: StandIn, check: Callable[..., None], more: Any) -> None:
-        if self.launches or array.nbytes > _MOST_CHECKED:
-            raise Opaque("a check of a large array, or of what a launch has written")
-        self.checks.append((self.number(array.contiguous()), array.shape, array.dtype, check, more))
-
-    def note_conclusion(self, array: StandIn, conclude: Callable[..., Any], out: StandIn) -> Any:
-        """The array's address is the last of the arguments. The trace stands in for the result."""
-        if self.conclusion or array.contiguous().nbytes > _MOST_CHECKED:
-            raise Opaque("a second conclusion, or one from a large array")
-        self.arguments.append([array])
-        self.conclusion = self.number(out), array.shape, array.dtype, conclude, ()
+    def note_conclusion(self, words: int, conclude: Any, arrays: Any, more: Any) -> Any:
+        """The trace stands in for what ``conclude`` will return."""
+        if self.conclusion:
+            raise Opaque("a second conclusion")
+        self.conclusion = Conclusion(words, conclude, self._numbers(arrays), more)
         return self
 
-    def number(self, array: StandIn) -> int:
-        """Its place among the arrays given and made. A view has none, and raises ValueError."""
-        return [*map(id, self.arrays)].index(id(array))
+    def note_result(self, result: Any) -> None:
+        self.returned = None if result is self else self._numbers(result)
 
-    def empty(self, shape: Any, dtype: DTypeLike = float) -> StandIn:
-        self.arrays.append(StandIn.at(self.places[len(self.arrays)], shape, dtype))
+    def _numbers(self, arrays: Any) -> Any:
+        """The place of an array, or of each in a tuple, among those given and made.
+
+        A view has none, and raises ValueError.
+        """
+        if isinstance(arrays, tuple):
+            return tuple(map(self._numbers, arrays))
+        return [*map(id, self.arrays)].index(id(arrays))
+
+    def empty(self, shape: Any, dtype: DTypeLike = float) -> FakeArray:
+        self.arrays.append(FakeArray.at(self.places[len(self.arrays)], shape, dtype))
         return self.arrays[-1]
 
-    def empty_like(self, array: StandIn) -> StandIn:
+    def empty_like(self, array: FakeArray) -> FakeArray:
         return self.empty(array.contiguous().shape, array.dtype)
 
-    def zeros(self, shape: Any, dtype: DTypeLike = float) -> StandIn:
+    def zeros(self, shape: Any, dtype: DTypeLike = float) -> FakeArray:
         array = self.empty(shape, dtype)
         array.fill(0)
         return array
 
-    def ascontiguousarray(self, array: StandIn) -> StandIn:
+    def ascontiguousarray(self, array: FakeArray) -> FakeArray:
         return array.reshape(array.shape or 1)

@@ -1,13 +1,11 @@
 """Attention over a cache that is kept in pages."""
 
-import contextlib
-from typing import Any
-
 import numpy as np
 
 from kernelbook.kernels.attention import _decoding
 from kernelbook.kernels.attention._problem import Problem, rules
-from kernelbook.runtime import Array, arrays, plans, readback, tensors, workspace
+from kernelbook.kernels.common.row_layout import power_of_two
+from kernelbook.runtime import Array, arrays, device, load, plans, readback, tensors, workspace
 
 
 @plans.planned
@@ -59,24 +57,30 @@ def paged(
         out, q.shape, q.dtype, apart_from=(q, k_pages, v_pages, page_table, lengths)
     )
     p, pages = Problem(q, k_pages, v_pages, causal, out), _decoding.Pages(page_table, lengths)
-    with contextlib.ExitStack() as stack:
-        fetched: dict[str, np.ndarray] = {}
-        for name, array in pages._asdict().items() if validate and q.size else ():
-            stack.enter_context(readback.checking(array, _check, name, fetched, k_pages.shape))
+
+    def launch() -> None:
         if q.size and k_pages.size:
-            stack.enter_context(workspace.borrowing())
-            _decoding.in_pages(p, pages)
+            with workspace.borrowing():
+                _decoding.in_pages(p, pages)
         else:
             out.fill(0)
+
+    def screen(any_wrong: Array) -> None:
+        count, _, page_size, _ = k_pages.shape
+        limits = count, page_size, _decoding.longest(page_table, page_size)
+        down = min(power_of_two(len(q)), 32)
+        args = page_table, lengths, *page_table.shape, *limits, any_wrong
+        load("attention/screen_pages.cu")(1, (1024 // down, down), args)
+
+    if validate and q.size:
+        readback.checking(screen, launch, _check, (page_table, lengths), k_pages.shape)
+    else:
+        launch()
     return out
 
 
-def _check(values: np.ndarray, name: str, fetched: dict[str, np.ndarray], pool: Any) -> None:
-    """The table and the lengths reach the host one after the other, and are judged together."""
-    fetched[name] = values
-    if len(fetched) < 2:
-        return
-    table, lengths, (pages, _, page_size, _) = fetched.pop("table"), fetched.pop("lengths"), pool
+def _check(given: tuple[Array, Array], pool: tuple[int, ...]) -> None:
+    (table, lengths), (pages, _, page_size, _) = map(device.to_host, given), pool
     longest = _decoding.longest(table, page_size)
     for s in np.flatnonzero((lengths < 0) | (lengths > longest))[:1]:
         raise ValueError(

@@ -3,7 +3,7 @@
 Every step is called as ``step(x, out=None)``, and returns a view of the first part of ``out``,
 which by default is as long as ``x``. A shorter ``out`` will do if it holds the result, and is
 otherwise an error. A call waits for the GPU, to learn the result's length, so a graph cannot
-capture it.
+capture it. ``best`` waits for no more than that: its elements are ready in stream order.
 
 >>> from kernelbook.kernels import compact
 >>> kb.to_host(compact.best(kb.xp.asarray([3, -1, 0, 4], dtype="float32"))).tolist()
@@ -12,13 +12,13 @@ capture it.
 
 import dataclasses
 
-import numpy as np
-
 from kernelbook.kernels.family import Family, Output, normals
-from kernelbook.runtime import Array, arrays, ceil_div, device, load, readback
+from kernelbook.runtime import Array, allocators, arrays, ceil_div, device, load, readback
 
 #: The ``TILE`` of ``tile.cuh``.
 LARGE_TILE = 256 * 24
+#: ``best`` counts an array of up to this many elements first, with this many blocks.
+SMALL, COUNTERS = 1 << 17, 8
 
 
 def _rules(x: Array) -> Output:
@@ -44,32 +44,41 @@ STEPS = FAMILY.steps
 UNORDERED = dataclasses.replace(FAMILY, first_number=1)
 
 
-def _launch(step: str, x: Array, out: Array, tile: int, *more: int) -> Array:
-    """The kernel's words of state are the count, and then any that a look-back needs."""
-    tiles, looks_back = ceil_div(x.size, tile), step in STEPS
-    state = device.array_module().zeros(2 + tiles * looks_back, "uint64")
-    args = x, out, state[:1], x.size, out.size, *[state[1:]] * looks_back, *more
-    if tiles:
-        load(f"compact/{step}.cu")(tiles, 256, args)
-    return readback.concluding(state[:1], _kept, out)  # waits for the GPU
+def _kept(count: int, out: Array) -> Array:
+    if count > (room := len(out)):
+        raise ValueError(f"out has room for {room} elements, and x has {count} positive ones")
+    return allocators.prefix(out, count) if count < room else out
 
 
-def _kept(counted: np.ndarray, out: Array) -> Array:
-    count = counted.item()
-    if count > out.size:
-        raise ValueError(f"out has room for {out.size} elements, and x has {count} positive ones")
-    return out[:count] if count < out.size else out
+def _launch(step: str, tile: int, x: Array, out: Array, count: Array) -> None:
+    tiles, args = ceil_div(x.size, tile), [x, out, count, x.size, out.size]
+    if step in STEPS:  # the state of a look-back
+        args.append(device.array_module().zeros(1 + tiles, "uint64"))
+    if step == "staged":  # how far ahead to prefetch
+        args.append(device.current().l2_bytes // 12 // x.itemsize)
+    load(f"compact/{step}.cu")(tiles, 256, args)
 
 
 @UNORDERED.variants(atomics=256, warp_aggregated=256)
-@FAMILY.variants(look_back=256, large_tiles=LARGE_TILE)
+@FAMILY.variants(look_back=256, large_tiles=LARGE_TILE, staged=LARGE_TILE)
 def _in_tiles(step: str, tile: int, x: Array, out: Array) -> Array:
-    return _launch(step, x, out, tile)
+    count = device.array_module().zeros(1, "uint64")
+    if x.size:
+        _launch(step, tile, x, out, count)
+    return _kept(count.item(), out)  # waits for the GPU
 
 
-@FAMILY.step
-def staged(x: Array, out: Array) -> Array:
-    return _launch("staged", x, out, LARGE_TILE, device.current().l2_bytes // 12 // x.itemsize)
+@FAMILY.fastest
+def best(x: Array, out: Array) -> Array:
+    """``staged``, with the count sent straight to the host. A small array is counted first."""
 
+    def pack(count: Array) -> None:
+        _launch("staged", LARGE_TILE, x, out, count)
 
-best = FAMILY.fastest("staged")
+    def count_and_pack(counts: Array) -> None:
+        load("compact/count_first.cu")(COUNTERS, 1024, (x, counts, x.size))
+        pack(device.array_module().empty(1, "uint64"))
+
+    if x.size > SMALL:
+        return readback.concluding(pack, 1, _kept, out)
+    return readback.concluding(count_and_pack, COUNTERS, _kept, out) if x.size else _kept(0, out)

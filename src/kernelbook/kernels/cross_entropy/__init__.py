@@ -26,7 +26,7 @@ from kernelbook.kernels.common import row_layout
 from kernelbook.kernels.common.product import CUDA_TYPES
 from kernelbook.kernels.cross_entropy import _labels
 from kernelbook.kernels.family import AREA, Family, Output, normals
-from kernelbook.runtime import Array, Kernel, arrays, ceil_div, device, load, readback
+from kernelbook.runtime import Array, Kernel, arrays, ceil_div, device, load
 from kernelbook.runtime.arrays import bfloat16
 
 #: The most of a row that one block of a cluster should keep, if there is a choice.
@@ -188,15 +188,6 @@ def _best(job: _Job) -> None:
         split_rows(job)
 
 
-def _checking_labels(launch: Callable[[_Job], None]) -> Callable[[_Job], None]:
-    @functools.wraps(launch)
-    def checked(job: _Job) -> None:
-        with readback.checking(job.labels, _labels.expect_in_vocabulary, job.cols):
-            launch(job)
-
-    return checked
-
-
 for _launch in unfused, fused, in_shared, cluster, split_rows, in_registers:
-    FAMILY.step(_checking_labels(_launch))
-best = FAMILY.fastest(_checking_labels(_best))
+    FAMILY.step(_labels.checking(_launch))
+best = FAMILY.fastest(_labels.checking(_best))
