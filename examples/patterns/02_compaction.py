@@ -147,6 +147,17 @@ kb.compare(
 # ``x[x > 0]``. Large tiles are the great gain, and are several times as fast again. Staging stores
 # fewer sectors, and with the prefetch it reaches about three quarters of the limit.
 #
+# Hearing the count sooner
+# ------------------------
+# A small array is packed in a few microseconds, and the call's time is then the wait: for the
+# kernel to end, and for a copy of the count. ``best`` needs neither. Its ``count`` points into
+# :term:`pinned memory`, which a kernel can store to, and the host watches that word until it
+# changes. If the array is small, a kernel that only counts goes first, so the answer is on its way
+# while the host is still allocating the output.
+#
+# .. kernel:: compact/count_first.cu
+#    :launch: best
+#
 # What to remember
 # ----------------
 # - Flag, scan, scatter. An atomic counter is a scan in an order that nobody chose.

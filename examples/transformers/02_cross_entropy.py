@@ -222,10 +222,15 @@ kb.check(ours, exact, scale=0)
 # a plausible loss. But the labels are on the device, and to fetch and check them before each launch
 # would leave the GPU idle meanwhile.
 #
-# So the kernel is made safe on any label, and is launched first. The host then fetches the labels
-# on a second :lesson:`stream <streams/concurrency>`, checks them while the GPU works, and raises
-# the error. In a :term:`graph`'s replay there is no host to do that, so the kernel also fills such
-# a row with NaN, which no training run can overlook.
+# So the kernel is made safe on any label, and is launched at once. Just ahead of it goes one small
+# block that looks at the labels, and stores its verdict straight into :term:`pinned memory`. The
+# host waits for that word while the GPU works on, and raises the error. In a :term:`graph`'s replay
+# there is no host to do that, so the kernel also fills such a row with NaN, which no training run
+# can overlook.
+#
+# .. kernel:: cross_entropy/screen_labels.cu
+#    :launch: none
+#    :folded:
 
 try:
     cross_entropy.best(kb.xp.asarray(logits), kb.xp.asarray([0, 1, -100, 2, 0]))

@@ -240,7 +240,7 @@ kb.sweep(
 #
 # Here 16 conversations, from empty to long, have their pages shuffled all over the pool. We check
 # the longest against its own keys, gathered back into order. ``validate=False`` leaves out the
-# host's check of the table, so that only the kernels are timed.
+# check of the table, so that only the attention is timed.
 
 SEQUENCES = 16
 longest = kb.size(gpu=8192, sim=256, memory=lambda keys: 16 * SEQUENCES * keys * KEY_HEADS * SIZE)
