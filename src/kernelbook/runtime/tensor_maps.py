@@ -109,6 +109,9 @@ def _by_driver(m: TensorMap) -> bytes:
     encode, box = driver.cuTensorMapEncodeTiled, [[driver.cuuint32_t(n) for n in m.box]]
     if m.lower:
         encode, box = driver.cuTensorMapEncodeIm2col, [list(m.lower), list(m.upper), *m.box]  # type: ignore[list-item]
+    # A miss fetches 256 bytes, but that slows a matrix whose rows straddle the cache's lines.
+    straddles = len(m.shape) == 2 and m.strides[0] % 128
+    promotion = f"CU_TENSOR_MAP_L2_PROMOTION_L2_{128 if straddles else 256}B"
     status, encoded = encode(
         driver.CUtensorMapDataType(TYPES.index(m.type)),
         len(m.shape),
@@ -119,7 +122,7 @@ def _by_driver(m: TensorMap) -> bytes:
         [driver.cuuint32_t(n) for n in m.steps],
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         driver.CUtensorMapSwizzle(SWIZZLES.index(m.swizzle)),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        getattr(driver.CUtensorMapL2promotion, promotion),
         driver.CUtensorMapFloatOOBfill(int(m.nan_fill)),
     )
     if status != driver.CUresult.CUDA_SUCCESS:
