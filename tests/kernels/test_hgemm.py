@@ -165,8 +165,9 @@ def check_choice(choice, a, b, fenced):
         (persistent(256, 0), 132, 520, False),  # stacks
         (persistent(192, 0), 260, 521, True),  # a row left over, with an odd number of tiles
         (persistent(208, 0), 132, 424, True),  # a narrow last subtile
-        (persistent(144, 1), 150, 264, False),  # swapped, and all side by side
+        (persistent(152, 1), 160, 264, False),  # swapped, and all side by side
         (persistent(176, 1), 70, 393, True),  # swapped, in stacks
+        (persistent(136, 1), 70, 264, True),  # one box of B, which one block fetches for both
     ],
     ids=str,
 )
@@ -180,13 +181,19 @@ def test_several_tiles_a_block(choice, m, n, transposed, operands, fenced, monke
     ("choice", "n", "transposed"),
     [
         (in_clusters(64, 16, 1, 8, 2), 72, True),  # more blocks than warps to own
-        (in_clusters(128, 96, 1, 3), 131, False),  # unequal shares of warps and of slices
-        (in_clusters(192, 160, 0), 168, True),
+        (in_clusters(128, 96, 1, 3), 136, False),  # unequal shares of warps and of slices
+        (in_clusters(192, 160, 0), 163, True),
     ],
     ids=str,
 )
 def test_a_tile_for_each_cluster(choice, n, transposed, operands, fenced):
     check_choice(choice, *operands(21, n, 650, kb.bfloat16, transposed), fenced)
+
+
+@pytest.mark.parametrize("choice", [in_clusters(64, 8, 1), in_clusters(64, 64, 0, 2)], ids=str)
+def test_groups_of_rows_cover_c_and_the_last_row_is_moved_up(choice, operands, fenced):
+    """Fourteen rows of swapped tiles are two groups of four, and one of six."""
+    check_choice(choice, *operands(107, 136, 72), fenced)
 
 
 @pytest.mark.large
@@ -197,8 +204,8 @@ def test_every_choice_is_right_and_gives_the_same_bits_each_time(choice, operand
 
 
 def choice_for(m, n, k, k_major=True):
-    b = np.empty((2, 2), "float16")
     with kb.simulator("H100"):
+        b = kb.xp.empty((8, 8), "float16")
         return hopper_choice.choice_for(product.Product(b, b.T if k_major else b, None, m, n, k))
 
 
@@ -209,7 +216,8 @@ def choice_for(m, n, k, k_major=True):
         ((3072, 3072, 3072), "deferred_store", (128, 192)),
         ((4096, 4096, 4096), "deferred_store", (128, 256)),
         ((4097, 4097, 4097), "deferred_store", (128, 208)),
-        ((64, 64, 16384), "split_k", (64, 64)),
+        ((300, 14336, 4096), "deferred_store", (128, 152)),
+        ((64, 64, 65536), "split_k", (64, 64)),
         ((8192, 8192, 16384), "deferred_store", (128, 256)),
         ((8192, 8192, 16385), "split_k", (128, 256)),
     ],
@@ -224,6 +232,13 @@ def test_a_choice_can_be_launched_and_keeps_each_sum_short(m, n, k, k_major):
     choice = choice_for(m, n, k, k_major)
     assert k / 16384 <= choice.splits <= kb.ceil_div(k, 64)
     assert k_major or choice.tiling.SWAP or choice.tiling.BN % 64 == 0
+
+
+@given(st.integers(1, 2000), st.integers(1, 20000), st.integers(1, 100))
+def test_integers_get_a_width_that_their_wgmma_has(m, n, slices):
+    shape = hopper_choice.Shape(m, n, slices, 1, True, 132, integers=True)
+    width = hopper_choice.choose(shape).tiling.BN
+    assert width <= 24 or width % 16 == 0
 
 
 def test_bad_arguments_are_named(operands):

@@ -1,5 +1,7 @@
 """The shared headers are templates, so one kernel can mix tile shapes and element types."""
 
+import pytest
+
 import kernelbook as kb
 from kernelbook.compiler import compilation, source
 from kernelbook.kernels.common.product import packed
@@ -41,6 +43,15 @@ def test_one_kernel_mixes_tile_shapes_and_element_types():
     ptx = compilation.compile_source(loaded, ("mixed",), "sm_90a").ptx
     for instruction in ("m64n128k16.f32.f16", "m64n64k32.f32.e4m3", "f32.bf16.bf16", "s32.s8.s8"):
         assert instruction in ptx
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_copy_is_exact_at_every_alignment(dtype, transposed):
+    numbers = kb.xp.arange(1 + 67 * 83).astype(dtype)[1:]
+    matrix = numbers.reshape(83, 67).T if transposed else numbers.reshape(67, 83)
+    copy = packed(matrix, 16, row_multiple=16)
+    assert (copy == kb.xp.pad(matrix, [(0, 13), (0, copy.shape[1] - 83)])).all()
 
 
 def test_rows_of_floats_are_padded_to_just_16_bytes(normal):

@@ -137,12 +137,12 @@ __device__ __forceinline__ void bulk_stream(void* to, const void* from, int byte
 // barrier in each.
 template <int BLOCKS>
 __device__ __forceinline__ void tma_multicast(void* to, const TensorMap& map, int row, int col,
-                                              Barrier& landed) {
+                                              Barrier& landed, uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)), "l"(&map),
-      "r"(col), "r"(row), "r"(shared_address(&landed)), "h"(uint16_t((1 << BLOCKS) - 1))
-      : "memory");
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;"
+      ::"r"(shared_address(to)), "l"(&map), "r"(col), "r"(row), "r"(shared_address(&landed)),
+      "h"(uint16_t((1 << BLOCKS) - 1)), "l"(policy) : "memory");
 }
 
 // Starts storing a box. What lies outside the array is dropped.

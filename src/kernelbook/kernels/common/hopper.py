@@ -52,6 +52,11 @@ class Tiling(NamedTuple):
         return 2 * self.BM + 128
 
     @property
+    def b_span(self) -> int:
+        """How many columns one of B's boxes spans."""
+        return 64 if self.BN % 64 == 0 else self.BN if self.BN % 16 else self.BN // self.CLUSTER
+
+    @property
     def pipeline_bytes(self) -> int:
         return self.STAGES * (self.BM + self.BN) * ROW_BYTES + BARRIER_BYTES
 
@@ -103,12 +108,18 @@ def result_map(c: Array, swapped_width: int = 0) -> np.ndarray:
 def _operand_maps(product: Product, tiling: Tiling) -> tuple[object, list[np.ndarray]]:
     """A map does not keep its array alive, so the caller holds the arrays until it has launched."""
     a, b = operands = product.operands(k_major=product.k_major)[:: -1 if tiling.SWAP else 1]
-    span = tiling.BN // tiling.CLUSTER if tiling.BN % 64 else 64
-    return operands, [_swizzled_map(a, 64), _swizzled_map(b, span)]
+    return operands, [_swizzled_map(a, 64), _swizzled_map(b, tiling.b_span)]
 
 
 def launch(
-    file: str, product: Product, tiling: Tiling, blocks: int, threads: int, *, staged: bool = False
+    file: str,
+    product: Product,
+    tiling: Tiling,
+    blocks: int,
+    threads: int,
+    *more: object,
+    staged: bool = False,
+    dependent: bool = False,
 ) -> None:
     """Encode the tensor maps and launch. A ``staged`` epilogue takes a map of C as well."""
     kernel = product.tiled_kernel(file, tiling, C_ALIGNED=is_addressable(product.c))
@@ -117,13 +128,14 @@ def launch(
 
     _operands, maps = _operand_maps(product, tiling)
     maps += [result_map(product.c, tiling.SWAP * tiling.BN)] if staged else []
-    args = (*maps, product.c, *tiling.sides(product), product.k)
-    kernel(blocks, threads, args, shared_mem=shared_mem)
+    args = (*maps, product.c, *tiling.sides(product), product.k, *more)
+    kernel(blocks, threads, args, shared_mem=shared_mem, dependent=dependent)
 
 
 def launch_persistent(product: Product, tiling: Tiling) -> None:
-    blocks = tiling.persistent_blocks(product)
-    launch("hgemm/deferred_store.cu", product, tiling, blocks, tiling.threads, staged=True)
+    args = product, tiling, tiling.persistent_blocks(product), tiling.threads
+    once = _reads_b_once(product)
+    launch("hgemm/deferred_store.cu", *args, once, staged=True, dependent=product.is_copied)
 
 
 def launch_split(product: Product, tiling: Tiling) -> None:
@@ -152,19 +164,12 @@ def launch_in_clusters(product: Product, tiling: Tiling, splits: int) -> None:
 
     _operands, maps = _operand_maps(product, tiling)
     blocks = splits * tiling.blocks(product)
-    args = (
-        *maps,
-        product.c,
-        *tiling.sides(product),
-        product.k,
-        _reads_b_once(product, tiling, blocks),
-    )
-    kernel(blocks, threads, args, shared_mem=shared_mem)
+    args = (*maps, product.c, *tiling.sides(product), product.k, _reads_b_once(product))
+    kernel(blocks, threads, args, shared_mem=shared_mem, dependent=product.is_copied)
 
 
-def _reads_b_once(product: Product, tiling: Tiling, blocks: int) -> bool:
+def _reads_b_once(product: Product) -> bool:
     """Whether to keep B out of the L2 cache. A small B does no harm, and a huge one is slowed."""
     caches = product.n * product.k * product.b.itemsize / device.current().l2_bytes
-    if product.m <= (tiling.BN if tiling.SWAP else tiling.BM):
-        return 1 / 4 < caches < 5
-    return 1 / 4 < caches < 1 and blocks <= device.current().sm_count  # its readers keep in step
+    # A few rows of tiles read B in step, unless a large C pushes it out between their reads.
+    return 1 / 8 < caches < 5 and product.m <= min(1024, product.k // 2)

@@ -1,7 +1,6 @@
 """A cost model, to choose the kernel and the tile that finish a product soonest on Hopper."""
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -45,23 +44,22 @@ def persistent(cols: int, swap: int) -> Choice:
 
 
 CHOICES = [
-    *(in_clusters(64, cols, 1, splits, 2) for cols in (8, 16, 32, 48, 64) for splits in (1, 2, 4)),
+    *(
+        in_clusters(64, cols, 1, splits, 2)
+        for cols in (8, 16, 24, 32, 40, 48, 64)
+        for splits in (1, 2, 4)
+    ),
     *(in_clusters(64, cols, 1, 8, 2) for cols in (16, 64)),
-    *(in_clusters(64, cols, 1) for cols in (80, 96)),
-    *(in_clusters(64, cols, 1, 2) for cols in (96, 128, 160, 208)),
-    *(in_clusters(128, cols, 1) for cols in (80, 96, 112, 144, 160, 176, 208)),
-    *(
-        in_clusters(128, cols, 1, splits)
-        for cols, splits in ((96, 4), (128, 3), (128, 2), (160, 2))
-    ),
-    *(in_clusters(64, cols, 0) for cols in (64, 96, 128, 192, 256)),
-    *(in_clusters(128, cols, 0) for cols in (64, 96, 112, 128, 160, 192, 256)),
+    *(in_clusters(64, cols, 1) for cols in (32, 40, 48, 80, 96)),
+    *(in_clusters(64, cols, 1, 2) for cols in (64, 80)),
+    *(in_clusters(128, cols, 1) for cols in (48, 80, 96, 104, 112, 136, 144, 152, 176, 208, 224)),
+    *(in_clusters(128, cols, 1, splits) for cols, splits in ((96, 4), (128, 3))),
+    *(in_clusters(192, cols, 1) for cols in (152, 176)),
+    *(in_clusters(64, cols, 0) for cols in (64, 128, 192, 256)),
+    *(in_clusters(128, cols, 0) for cols in (96, 112, 128, 144, 160, 192, 224, 256)),
     in_clusters(192, 192, 0),
-    *(
-        persistent(cols, swap)
-        for cols in (128, 144, 160, 176, 192, 208, 224, 256)
-        for swap in (0, 1)
-    ),
+    *(persistent(cols, 0) for cols in range(128, 257, 16)),
+    *(persistent(cols, 1) for cols in (128, 136, 144, 152, 160, 176, 192, 208, 224, 256)),
     *(Choice("split_k", Tiling(*sizes)) for sizes in ((64, 64, 8), (128, 128, 6), (128, 256, 4))),
 ]
 
@@ -76,6 +74,9 @@ class Shape(NamedTuple):
     fewest_splits: int
     k_major: bool
     sm_count: int
+    #: Whether the rows of A, which are not copied, start partway through a cache line.
+    straddles: bool = False
+    integers: bool = False
 
 
 def _tiles(tiling: Tiling, shape: Shape) -> tuple[int, int, int, int]:
@@ -87,9 +88,14 @@ def _tiles(tiling: Tiling, shape: Shape) -> tuple[int, int, int, int]:
 def _suitable(shape: Shape) -> Iterator[Choice]:
     for choice in CHOICES:
         tiling, splits = choice.tiling, choice.splits
-        tiles = math.prod(_tiles(tiling, shape)[2:])
+        _, _, down, across = _tiles(tiling, shape)
         if choice.kernel == "split_k":
-            splits = max(shape.fewest_splits, min(shape.sm_count // tiles, shape.slices))
+            splits = max(shape.fewest_splits, min(shape.sm_count // (down * across), shape.slices))
+        one_wave = down * across * splits <= shape.sm_count * choice.together
+        if choice.kernel == "cluster_split" and down >= 8 and not one_wave:
+            continue  # each group of rows would read B again
+        if shape.integers and tiling.BN % 16 and tiling.BN > 24:
+            continue  # there is no such wgmma
         whole_boxes = shape.k_major or tiling.SWAP or tiling.BN % 64 == 0
         if whole_boxes and shape.fewest_splits <= splits <= shape.slices:
             yield choice._replace(splits=splits)
@@ -105,23 +111,28 @@ def microseconds(choice: Choice, shape: Shape) -> float:
     waves, at_once = ceil_div(busiest, together), min(busiest, together)
 
     area = tiling.BM * tiling.BN / 1e4
-    transposing = 0.22 * area * tiling.SWAP
-    epilogue = transposing + area * (0.88 + 0.77 * in_cluster * at_once)
-    between_waves = 0.5 + transposing if stays else 3.7 + epilogue
+    transposing = 0.183 * area * tiling.SWAP
+    epilogue = transposing + area * (0.914 + 0.689 * in_cluster * at_once)
+    between_waves = 1.34 + transposing if stays else 4.24 + epilogue
 
-    # A slice takes its products' time, or shared memory's, or that of four wgmma in a row.
-    a_slice = max(tiling.BM * max(1.67 * tiling.BN, 1.17 * (64 + tiling.BN)) / 1e5, 0.13 / at_once)
+    # TMA is slow at rows that straddle cache lines, and at rows beyond the end of A.
+    slowness = 1 + 0.911 * shape.straddles
+    beyond = 0 if kernel == "cluster_split" and down > 1 else down * height - shape.m
+    loading = 0.794e-3 * slowness * (height + width + 0.328 * beyond)
+    # A slice takes that, or its products' time, or shared memory's, or that of four wgmma in a row.
+    multiplying = tiling.BM * max(1.36 * (32 + tiling.BN), 0.984 * (64 + tiling.BN)) / 1e5
+    a_slice = max(loading, multiplying, 0.0976 / at_once)
     products = busiest * ceil_div(shape.slices, splits) * a_slice + (waves - 1) * between_waves
-    # Neighbours ask for the same part of B together, unless they have different parts of k.
-    rows_read = 1.28 * min(height, shape.m) + min(splits, 2) * min(width, shape.n)
-    cache = down * across * rows_read * shape.slices * ROW_BYTES / 14.4e6
-    memory = (shape.m + shape.n) * shape.slices * ROW_BYTES / 3.04e6
-    total = 6.1 + 0.47 * stays + (products**4 + cache**4 + memory**4) ** 0.25 + epilogue
+
+    # Neighbours' reads are merged, but less often if they have different parts of k.
+    rows_read = (1.29 * min(height, shape.m) + min(width, shape.n)) * (1 + 0.6 * in_cluster)
+    cache = down * across * rows_read * shape.slices * ROW_BYTES * slowness / 20.0e6
+    rows_fetched = shape.m + shape.n * (1 + 0.144 * (in_cluster and down > 1))
+    memory = rows_fetched * shape.slices * ROW_BYTES / 2.86e6
+    total = 6.12 + (products**4 + cache**4 + memory**4) ** 0.25 + epilogue
 
     if kernel == "split_k":  # a second launch, for the partial sums
-        total += 1.95 + splits * shape.m * shape.n / 1.2e6
-    if stays and not tiling.SWAP and waves > 1 and down > 1 and down % 2:
-        total += 0.24 * memory  # the odd row comes last, and reads B again
+        total += 3.9 + splits * shape.m * shape.n / 1.2e6
     return total
 
 
@@ -132,7 +143,8 @@ def choose(shape: Shape) -> Choice:
 
 def choice_for(p: Product) -> Choice:
     sums = hopper.slices(p), hopper.fewest_splits(p)
-    return choose(Shape(p.m, p.n, *sums, p.k_major, device.current().sm_count))
+    straddles, integers = p.k * p.a.itemsize % ROW_BYTES > 0 and not p.is_copied, p.a.itemsize == 1
+    return choose(Shape(p.m, p.n, *sums, p.k_major, device.current().sm_count, straddles, integers))
 
 
 def fastest(product: Product) -> None:

@@ -37,8 +37,13 @@ class Product:
 
     @property
     def k_major(self) -> bool:
-        """Whether a kernel that can read B either way should take it as K-major."""
-        return self.b.itemsize == 1 or arrays.is_transposed(self.b)
+        """Whether to take B as K-major, given the choice. One that is copied anyway becomes so."""
+        return self.b.itemsize == 1 or not _is_packed(self.b, 16)
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether such a kernel has to wait for a copy of A or B."""
+        return not all(_is_packed(x, 16) for x in (self.a, self.b.T if self.k_major else self.b))
 
     def kernel(self, file: str) -> Kernel:
         """The kernel in this file, compiled for these arrays' types."""
@@ -59,7 +64,9 @@ class Product:
 
     def operands(self, *, align: int = 16, k_major: bool = False) -> tuple[Array, Array]:
         """A and B, or B's transpose, with each row starting at a multiple of ``align`` bytes."""
-        return packed(self.a, align), packed(self.b.T if k_major else self.b, align)
+        stored = self.b.T if k_major else self.b
+        b = packed(stored, align)
+        return packed(self.a, align, after_copy=b is not stored), b
 
     def arguments(self, *, align: int = 16, k_major: bool = False) -> tuple[object, ...]:
         """``(a, b, c, m, n, k, lda, ldb)``. The last two are the lengths of the stored rows."""
@@ -67,27 +74,34 @@ class Product:
         return a, b, self.c, self.m, self.n, self.k, a.shape[1], b.shape[1]
 
 
-def packed(matrix: Array, align: int, row_multiple: int = 1) -> Array:
-    """The matrix itself if it is row-major and aligned, and otherwise a copy padded with zeros."""
+def _is_packed(matrix: Array, align: int) -> bool:
+    whole = matrix.shape[1] * matrix.itemsize % align == 0
+    return whole and matrix.flags.c_contiguous and arrays.aligned(matrix, to=align)
+
+
+def packed(matrix: Array, align: int, row_multiple: int = 1, *, after_copy: bool = False) -> Array:
+    """The matrix itself if it is row-major and aligned, and otherwise a copy padded with zeros.
+
+    ``after_copy`` says that the last launch was another matrix's copy, which this may run beside.
+    """
     (rows, cols), size = matrix.shape, matrix.itemsize
-    row_major = matrix.flags.c_contiguous
-    whole = cols * size % align == 0 and rows % row_multiple == 0
-    if row_major and whole and arrays.aligned(matrix, to=align):
+    if _is_packed(matrix, align) and rows % row_multiple == 0:
         return matrix
-    if align > size:  # tensor cores are fed faster from long rows that start on a cache line
-        align = 128 if size < 4 and cols * size > 1024 else max(align, 16)
+    # Tensor cores are fed faster from long rows that start on a cache line.
+    align = 128 if size < 4 and cols * size > 1024 else max(align, 16)
     shape = (
         ceil_div(rows, row_multiple) * row_multiple,
         ceil_div(cols * size, align) * align // size,
     )
     copy = device.array_module().empty(shape, matrix.dtype)
-    bits, stored = f"uint{8 * size}", matrix if row_major else matrix.T
-    args = (stored.view(bits), *stored.shape, copy.view(bits), *shape)
-    if row_major:
-        load("common/repack.cu", "pad", ITEM=f"{bits}_t")(ceil_div(copy.nbytes, 4096), 256, args)
+    if matrix.flags.c_contiguous:
+        name, stored, blocks = "pad", matrix, ceil_div(copy.nbytes, 4096)
     else:
+        name, stored = "transpose_and_pad", matrix.T
         blocks = ceil_div(shape[0], 64) * ceil_div(shape[1], 64)
-        load("common/repack.cu", "transpose_and_pad", ITEM=f"{bits}_t")(blocks, (64, 4), args)
+    bits, dependent = f"uint{8 * size}", after_copy and device.current().arch >= 90
+    args = (stored.view(bits), *stored.shape, copy.view(bits), *shape)
+    load("common/repack.cu", name, ITEM=f"{bits}_t")(blocks, 256, args, dependent=dependent)
     return copy
 
 

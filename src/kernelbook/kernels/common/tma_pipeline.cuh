@@ -12,9 +12,10 @@ struct Pipeline {
   Barrier full[STAGES];   // the slice has landed: consumers may read
   Barrier empty[STAGES];  // every consumer warp has read it: the producer may overwrite
 
-  __device__ void init_barriers() {
+  // All of them, but for the first few `full` barriers if the producer sees to those itself.
+  __device__ void init_barriers(int first_full = 0) {
     for (int i = 0; i < STAGES; ++i) {
-      init_barrier(full[i], 1);
+      if (i >= first_full) init_barrier(full[i], 1);
       init_barrier(empty[i], CLUSTER * T::CONSUMERS / 32);
     }
     fence_for_async();
@@ -33,11 +34,12 @@ struct Pipeline {
   }
 
   // Each consumer warp reports once to every producer that writes to this block's stages.
-  __device__ void release(unsigned iter) {
+  __device__ void release_stage(int s) {
     const int lane = threadIdx.x % 32;
     if (lane >= CLUSTER) return;
-    CLUSTER > 1 ? arrive_in_block(empty[iter % STAGES], lane) : arrive(empty[iter % STAGES]);
+    CLUSTER > 1 ? arrive_in_block(empty[s], lane) : arrive(empty[s]);
   }
+  __device__ void release(unsigned iter) { release_stage(iter % STAGES); }
 
   // Starts this slice's products before waiting for the last one's, so that the tensor cores
   // always have work queued. The stage that is released is therefore the one before.

@@ -24,11 +24,11 @@ template <class T>
 constexpr bool is_16_bit = same_type<T, __half> || same_type<T, __nv_bfloat16>;
 
 // Starts acc = A B, or acc += A B if `add`. A is 64 x K and B is K x N, where K elements of T make
-// 32 bytes, and N is 8 or a multiple of 16. Only 16-bit types may be other than K-major.
+// 32 bytes, and N is a width that has a form. Only 16-bit types may be other than K-major.
 // Warp w holds rows 16 w to 16 w + 15 of the result, as N / 8 of mma.sync's fragments side by side.
 template <class T, int N, bool K_MAJOR, bool A_K_MAJOR = true, class Acc>
 __device__ __forceinline__ void wgmma(Acc (&acc)[N / 2], uint64_t a, uint64_t b, int add) {
-  static_assert((N == 8 || N % 16 == 0) && N <= 256 && (is_16_bit<T> || K_MAJOR && A_K_MAJOR));
+  static_assert(has_form<N> && (is_16_bit<T> || K_MAJOR && A_K_MAJOR));
   if constexpr (same_type<T, int8_t>) WGMMA(A_IN_SHARED, "k32.s32.s8.s8", NO_OPTIONS, "+r")
   else if constexpr (same_type<T, float>) WGMMA(A_IN_SHARED, "k8.f32.tf32.tf32", SIGNS, "+f")
   else if constexpr (!is_16_bit<T>) WGMMA(A_IN_SHARED, "k32.f32.e4m3.e4m3", SIGNS, "+f")
@@ -42,7 +42,7 @@ __device__ __forceinline__ void wgmma(Acc (&acc)[N / 2], uint64_t a, uint64_t b,
 template <class T, int N, bool K_MAJOR>
 __device__ __forceinline__ void wgmma(float (&acc)[N / 2], const uint32_t (&a)[4], uint64_t b,
                                       int add) {
-  static_assert((N == 8 || N % 16 == 0) && N <= 256 && is_16_bit<T>);
+  static_assert(has_form<N> && is_16_bit<T>);
   if constexpr (same_type<T, __half>) WGMMA(A_IN_REGISTERS, "k16.f32.f16.f16", ALL_OPTIONS, "+f")
   else WGMMA(A_IN_REGISTERS, "k16.f32.bf16.bf16", ALL_OPTIONS, "+f")
 }

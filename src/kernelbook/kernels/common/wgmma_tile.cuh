@@ -20,7 +20,8 @@ struct WgmmaTiling {
   static constexpr int BM = BLOCK_M, BN = BLOCK_N, BK = 128 / sizeof(Element);
   static constexpr int STAGES = PIPELINE_STAGES, CLUSTER = CLUSTER_BLOCKS;
   // B's boxes span 64 columns too, unless they can be cut to fit a BN that is no multiple of that.
-  static constexpr int B_SPAN = K_MAJOR && BN % 64 ? BN / CLUSTER : 64;
+  // A cluster's blocks then take one each, if that leaves them whole swizzle patterns of 8 rows.
+  static constexpr int B_SPAN = !K_MAJOR || BN % 64 == 0 ? 64 : BN % 16 ? BN : BN / CLUSTER;
   static constexpr int B_BOXES = (BN - 1) / B_SPAN + 1;
   static constexpr int CONSUMERS = BM / 64 * 128;  // the threads that multiply
   static constexpr int THREADS = CONSUMERS + 128;  // with a warpgroup for the producer
@@ -65,14 +66,16 @@ __device__ __forceinline__ void load_slice(WgmmaStage<T>& stage, Barrier& landed
   }
 }
 
+// The descriptor of what lies so many units of 16 bytes further on. Only its lower half changes.
+__device__ __forceinline__ uint64_t advanced(uint64_t descriptor, unsigned units) {
+  return descriptor >> 32 << 32 | unsigned(descriptor) + units;
+}
+
 // Starts this warpgroup's share of a slice, as one group of four wgmma, and does not wait.
 // The first slice overwrites the accumulators, so they never need to be set to zero.
 template <class T>
-__device__ __forceinline__ void start_products(Accumulators<T>& acc, const WgmmaStage<T>& stage,
+__device__ __forceinline__ void start_products(Accumulators<T>& acc, uint64_t a, uint64_t b,
                                                bool first_slice) {
-  // The shuffle shows the compiler that all lanes agree, so it works the descriptors out once.
-  const int warpgroup = __shfl_sync(0xffffffff, threadIdx.x / 128, 0);
-  const uint64_t a = describe(stage.a[warpgroup]), b = describe(stage.b, sizeof(stage.b[0]));
   // Each wgmma is 32 bytes further along the rows, or 16 rows further down, in units of 16 bytes.
   constexpr int ALONG = 32 / 16, DOWN = 16 * 128 / 16;
   constexpr int A_STEP = T::A_K_MAJOR ? ALONG : DOWN, B_STEP = T::K_MAJOR ? ALONG : DOWN;
@@ -80,8 +83,17 @@ __device__ __forceinline__ void start_products(Accumulators<T>& acc, const Wgmma
 #pragma unroll
   for (int i = 0; i < 4; ++i)
     wgmma<typename T::Element, T::BN, T::K_MAJOR, T::A_K_MAJOR>(
-        acc, a + i * A_STEP, b + i * B_STEP, i > 0 || !first_slice);
+        acc, advanced(a, i * A_STEP), advanced(b, i * B_STEP), i > 0 || !first_slice);
   commit_products();
+}
+
+template <class T>
+__device__ __forceinline__ void start_products(Accumulators<T>& acc, const WgmmaStage<T>& stage,
+                                               bool first_slice) {
+  // The shuffle shows the compiler that all lanes agree, so it works the descriptors out once.
+  const int warpgroup = __shfl_sync(0xffffffff, threadIdx.x / 128, 0);
+  const uint64_t a = describe(stage.a[warpgroup]), b = describe(stage.b, sizeof(stage.b[0]));
+  start_products<T>(acc, a, b, first_slice);
 }
 
 // Calls visit(row, col, x, y) for each two neighbouring accumulators of this thread's. Warp w of

@@ -159,9 +159,7 @@ def cluster(p: Product) -> None:
 @FAMILY.step
 @split_long_sums
 def deferred_store(p: Product) -> None:
-    tiling = Tiling(BM=128, BN=256, STAGES=4, CLUSTER=2)
-    blocks = tiling.persistent_blocks(p)
-    hopper.launch("hgemm/deferred_store.cu", p, tiling, blocks, threads=384, staged=True)
+    hopper.launch_persistent(p, Tiling(BM=128, BN=256, STAGES=4, CLUSTER=2))
 
 
 @FAMILY.step

@@ -22,19 +22,33 @@ struct ClusterTiles {
     pairs = (rows - stacks.down * CLUSTER) * pairs_across;
   }
   __device__ int count() const { return stacks.count() + pairs; }
-  __device__ bool is_stack(int t) const { return t < stacks.count(); }
-  __device__ Corner operator[](int t) const {
-    if (is_stack(t)) return {stacks[t].row + rank * BM, stacks[t].col};
+  // The stacks are numbered first, and then the pairs. But in a later wave a pair would fetch its
+  // columns of B again, so it takes its turn beside the last group's stacks in those columns.
+  __device__ int number(int turn) const {
+    if (T::SWAPPED || !pairs || !stacks.down || count() <= stride) return turn;
+    const int top = (stacks.down - 1) / stacks.group * stacks.group;
+    const int within = turn - top * stacks.across, period = 1 + 2 * (stacks.down - top);
+    if (within < 0) return turn;
+    return within % period ? turn - within / period - 1 : stacks.count() + within / period;
+  }
+  __device__ bool is_stack(int turn) const { return number(turn) < stacks.count(); }
+  __device__ Corner operator[](int turn) const {
+    const int t = number(turn);
+    if (t < stacks.count()) return {stacks[t].row + rank * BM, stacks[t].col};
     const int pair = t - stacks.count();
     const int row = stacks.down * CLUSTER + pair / pairs_across;
     return {row * BM, (pair % pairs_across * 2 + rank) * BN};
   }
 };
 
+// `read_once` says that no block will come back for the factor B, so the L2 cache need not keep it.
 template <class T>
 __device__ __forceinline__ void produce(Pipeline<T>& pipeline, const TensorMap& a,
-                                        const TensorMap& b, const ClusterTiles<T>& tiles, int k) {
+                                        const TensorMap& b, const ClusterTiles<T>& tiles, int k,
+                                        bool read_once = false) {
   const int slices = (k - 1) / T::BK + 1;
+  const uint64_t for_a = cache_policy(read_once && T::SWAPPED);
+  const uint64_t for_b = cache_policy(read_once && !T::SWAPPED);
   unsigned iter = 0;
   for (int t = tiles.first; t < tiles.count(); t += tiles.stride) {
     const Corner tile = tiles[t];
@@ -49,15 +63,15 @@ __device__ __forceinline__ void produce(Pipeline<T>& pipeline, const TensorMap& 
       arrive_expecting(landed, sizeof(stage));  // whichever producer asks for the bytes
       for (int i = 0; i < T::BM / 64; ++i) {
         const Corner from = corner_in_a<T>(tile, i, k0);
-        if (!shares_a) tma_load(stage.a[i], a, from.row, from.col, landed);
+        if (!shares_a) tma_load(stage.a[i], a, from.row, from.col, landed, for_a);
         else if (i % T::CLUSTER == tiles.rank)
-          tma_multicast<T::CLUSTER>(stage.a[i], a, from.row, from.col, landed);
+          tma_multicast<T::CLUSTER>(stage.a[i], a, from.row, from.col, landed, for_a);
       }
       for (int j = 0; j < T::B_BOXES; ++j) {
         const Corner from = corner_in_b<T>(tile, j, k0);
-        if (!shares_b) tma_load(stage.b[j], b, from.row, from.col, landed);
+        if (!shares_b) tma_load(stage.b[j], b, from.row, from.col, landed, for_b);
         else if (j % T::CLUSTER == tiles.rank)
-          tma_multicast<T::CLUSTER>(stage.b[j], b, from.row, from.col, landed);
+          tma_multicast<T::CLUSTER>(stage.b[j], b, from.row, from.col, landed, for_b);
       }
     }
   }
