@@ -263,7 +263,8 @@ side = kb.size(gpu=4096, sim=328, memory=peak_bytes)
 # sum may be taken in any order, and the second wave takes k backwards, from slice 63.
 #
 # If the rows of tiles are odd in number, the last has no row below it to pair with. Its tiles are
-# paired side by side, and share A in the same way.
+# paired side by side, and share A in the same way. Each such pair takes its turn beside the tiles
+# above it, so that its columns of B need not come from memory again.
 #
 # .. kernel:: hgemm/multicast.cuh
 #
@@ -343,6 +344,14 @@ side = kb.size(gpu=4096, sim=328, memory=peak_bytes)
 #
 # .. ladder-step:: hgemm/deferred_store
 #
+# ``Consumer`` does what the pipeline's own ``consume`` and ``finish`` do, in fewer instructions. It
+# keeps its place in the ring by counting, and finds each stage's descriptors with one addition.
+# That hardly shows with this tile, but it does with the narrow tiles and short sums of
+# :lesson:`tensor_cores/model_shapes`.
+#
+# .. kernel:: hgemm/consumer.cuh
+#    :folded:
+#
 # The producer is chosen here with ``is_elected``. Given a test of ``threadIdx.x``, the compiler
 # cannot tell that only one lane passes, and wraps each request to TMA in a loop over the lanes.
 #
@@ -421,7 +430,13 @@ if on_gpu:
 # At an odd size such as 4,097, the rows do not start at multiples of 16 bytes, so TMA cannot
 # address them. A and B are first copied into padded rows, and the epilogue empties its staging
 # buffers with ordinary stores. The copies take time in proportion to n² and the product to n³, so
-# their share falls as the matrices grow. Their time is counted here.
+# their share falls as the matrices grow. Their time is counted here, and three things shorten it.
+#
+# - The second copy and the product use :term:`programmatic dependent launch`, and may start before
+#   the kernel ahead has ended. So the copies overlap, and the product is set up when they finish.
+# - B is transposed on its way. A K-major B suits tiles of any width, where a row-major one comes in
+#   boxes of 64 columns, and at 4,097 a width of 208 makes exactly five waves.
+# - The two warpgroups make their slow stores at different times, so that one is always multiplying.
 
 sizes = [256, 512, 768, 1024, 1531, 2048, 3072, 4096, 4097, 6144, 8192]
 kb.sweep(
@@ -441,7 +456,7 @@ kb.sweep(
 # and a column of tiles that are nearly empty: the vertical drop in the chart is the step from 4,096
 # to 4,097. It is still several times as fast there as cuBLAS, which is given the misaligned rows as
 # they are. The same padding helps a caller of cuBLAS too: at 4,097, :doc:`the scoreboard
-# </reference/scoreboard>` has compiled PyTorch slightly ahead of us.
+# </reference/scoreboard>` has compiled PyTorch close to us.
 #
 # 16. Split k
 # -----------

@@ -108,12 +108,23 @@ def by_tokens(steps, values, title):
 #
 # .. kernel:: common/cluster_sum.cuh
 #
-# The whole kernel lasts a few microseconds, so a fraction of one matters. It asks for the tensor
-# maps before anything else, since they too must come from memory. It stores from the staging buffer
-# with ordinary 16-byte stores, because TMA would need a third map and has no next tile to hide
-# behind. And weights that are read only once are marked *evict first*, so that they do not push
-# everything else out of the L2 cache. That saves most when the cache holds data still to be
-# written back, as it does after the flush that comes before each of our timings.
+# The whole kernel lasts a few microseconds, so a fraction of one matters.
+#
+# - **The start.** The first slice has the longest wait, for its tensor maps must come from memory
+#   too. So the producer sets up that slice's barrier alone and asks for it at once, while a
+#   consumer sets up the other barriers.
+# - **The order.** Consecutive blocks run on neighbouring multiprocessors, and the path from those
+#   to the L2 cache merges reads of the same bytes. Sixteen tiles in a row need 1 + 16 strips of A
+#   and B, and in a square only 4 + 4. So ``own_tile`` walks C four rows at a time.
+# - **The edge.** Reads merge only while their blocks keep in step, and a tile that hangs over the
+#   end of A does not. So the last row of tiles moves up until it fits. With 100 tokens, tiles of 64
+#   start at rows 0 and 36, and the first stores only its upper 36 rows.
+# - **The end.** The tile leaves its staging buffer by ordinary 16-byte stores, because TMA would
+#   need a third map and has no next tile to hide behind.
+#
+# And weights that are read only once are marked *evict first*, so that they do not push everything
+# else out of the L2 cache. That saves most when the cache holds data still to be written back, as
+# it does after the flush that comes before each of our timings.
 #
 # .. kernel:: hgemm/cluster_split.cu
 #
@@ -124,15 +135,16 @@ kb.compare(
     lambda: layer(64, width // 4),
     title="64 tokens through a narrow layer",
     library=FAMILY.library,
+    limit=False,
     counters=[] if on_gpu else ["global_store_sectors"],
     **FAMILY.problem,
 )
 
 # %%
-# Every bar is far from the tensor cores' limit, as it must be with so few tokens. Step 15 has four
-# tiles, and is several times slower than the rest. Step 17 stores nothing but C, and its one launch
-# beats step 16's two, and cuBLAS as well. Even so, about half of its time is the fixed cost of
-# starting and timing any kernel. (The simulator's count of stores leaves out TMA's.)
+# With so few tokens, all of these are far from the tensor cores' limit. Step 15 has four tiles, and
+# is several times slower than the rest. Step 17 stores nothing but C, and its one launch beats step
+# 16's two, and cuBLAS as well. Even so, about half of its time is the fixed cost of starting and
+# timing any kernel. (The simulator's count of stores leaves out TMA's.)
 #
 # A cluster has at most eight blocks, so a tiny result of a very long sum is still step 16's job.
 # And a cluster must lie within one of the GPU's groups of multiprocessors, which leaves some over:
@@ -218,7 +230,7 @@ by_tokens(
 # and it drops as soon as one more row of tiles is needed. The fitted tile fills in much of that
 # drop. ``best`` can vary the height too, and use step 17's kernel when one wave will do. That puts
 # it ahead of cuBLAS below 1,024 tokens, and about level from there on. It goes by an estimate,
-# which can be a little out: at 1,536 the fitted tile is faster.
+# which can be a little out.
 #
 # :term:`Stream-K <stream-K>`, in :lesson:`gemm/sgemm`, is the other cure. It needs only one kernel
 # where this needs one for each width. But it pays for partial sums, and those weigh far more beside
@@ -228,17 +240,19 @@ by_tokens(
 # --------
 # ``hgemm.best`` has a list of these kernels at various tiles, swapped or not, and split or not.
 # Timing them all for each new shape would take longer than the product, so it estimates. Three
-# things can hold a mainloop back: the busiest multiprocessor's products, the traffic from the L2
+# things can hold a mainloop back: the busiest multiprocessor's own work, the traffic from the L2
 # cache, and the traffic from memory. The estimate is a little more than the greatest of the three,
 # plus the fixed costs, and only the winner is compiled. The model is the function ``microseconds``
 # in ``kernels/common/hopper_choice.py``. Here is what it chooses for the square layer on an H100.
 
-print("tokens  kernel          tile       swapped  splits")
+rows = []
 for tokens in 1, 64, 200, 512, 1100, 8192:
     shape = Shape(tokens, 4096, slices=64, fewest_splits=1, k_major=True, sm_count=132)
     kernel, tiling, splits, _ = choose(shape)
-    tile = f"{tiling.BM} × {tiling.BN}"
-    print(f"{tokens:>6}  {kernel:<16}{tile:<11}{'yes' if tiling.SWAP else 'no':<9}{splits}")
+    rows.append(
+        [tokens, kernel, f"{tiling.BM}×{tiling.BN}", "yes" if tiling.SWAP else "no", splits]
+    )
+kb.table(["tokens", "kernel", "tile", "swapped", "splits"], rows)
 
 # %%
 # Every choice but the last is a single wave. At 1,100 tokens, for example, tiles of 192 × 192
