@@ -30,6 +30,9 @@ class Tiling(NamedTuple):
     def shared_bytes(self) -> int:
         return self.STAGES * 4 * self.BK * (self.BM + 4 + self.BN)
 
+    def tiles(self, rows: int, cols: int) -> int:
+        return ceil_div(rows, self.BM) * ceil_div(cols, self.BN)
+
 
 class Region(NamedTuple):
     """A rectangle of C, which one tiling covers."""
@@ -55,25 +58,35 @@ class Region(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return ceil_div(self.rows, self.tiling.BM) * self.tiles_across
+        return self.tiling.tiles(self.rows, self.cols)
 
 
-class _Throughput(NamedTuple):
+class Throughput(NamedTuple):
     #: On a full multiprocessor, relative to the largest tile. Smaller tiles reuse less.
     speed: float
     #: With fewer blocks than this, a multiprocessor waits for their latency and is no quicker.
     fewest_blocks: float
+
+    def microseconds(self, tiling: Tiling, blocks: int, depth: float, sm_count: int) -> float:
+        """The busiest multiprocessor's time, if each block's sums have ``depth`` terms."""
+        waves = max(ceil_div(blocks, sm_count), self.fewest_blocks)
+        return waves * tiling.BM * tiling.BN * depth / (_PRODUCTS_PER_US * self.speed)
+
+
+def splits_for(tiles: int, slices: int, *blocks: int) -> list[int]:
+    """No split of each tile's sum, and those that make about so many blocks."""
+    return sorted({1, *(max(min(count // tiles, slices), 1) for count in blocks)})
 
 
 LARGE = Tiling(128, 256, 8, 8, 16, 3, 1)
 SMALL = Tiling(64, 128, 16, 8, 8, 3, 3)
 # These figures were fitted to an H100's times for every choice at 33 shapes.
 _THROUGHPUTS = {
-    LARGE: _Throughput(1.0, 1.0),
-    SMALL: _Throughput(0.93, 1.13),
-    Tiling(64, 128, 16, 4, 8, 3, 2): _Throughput(0.87, 1.05),
-    Tiling(32, 64, 16, 4, 4, 3, 4): _Throughput(0.69, 1.5),
-    Tiling(32, 32, 16, 4, 4, 4, 8): _Throughput(0.59, 2.5),
+    LARGE: Throughput(1.0, 1.0),
+    SMALL: Throughput(0.93, 1.13),
+    Tiling(64, 128, 16, 4, 8, 3, 2): Throughput(0.87, 1.05),
+    Tiling(32, 64, 16, 4, 4, 3, 4): Throughput(0.69, 1.5),
+    Tiling(32, 32, 16, 4, 4, 4, 8): Throughput(0.59, 2.5),
 }
 _PRODUCTS_PER_US = 206_000  # of one multiprocessor
 _LAUNCH_US, _CLEAR_FLAGS_US, _COLLECT_US = 4.3, 2.9, 0.45
@@ -85,25 +98,24 @@ def _microseconds(region: Region, k: int, sm_count: int) -> float:
     """An estimate of the busiest multiprocessor's time."""
     tiling, throughput = region.tiling, _THROUGHPUTS[region.tiling]
     area = tiling.BM * tiling.BN
-    tile_time = area * k / (_PRODUCTS_PER_US * throughput.speed)
 
-    def run(blocks: int, each: float) -> float:
-        waves = max(ceil_div(blocks, sm_count), throughput.fewest_blocks)
-        return _LAUNCH_US + waves * each if blocks else 0
+    def run(blocks: int, depth: float) -> float:
+        multiplying = throughput.microseconds(tiling, blocks, depth, sm_count)
+        return _LAUNCH_US + multiplying if blocks else 0
 
     if region.splits > 1:
         blocks, slices = region.tiles * region.splits, ceil_div(k, tiling.BK)
         partials = (blocks / sm_count + 0.5) * area  # nothing hides the last block's stores
         summing = _ADD_SPLIT_US * region.splits + partials / _PARTIALS_SUMMED_PER_US
-        longest = tile_time * ceil_div(slices, region.splits) / slices
+        longest = k * ceil_div(slices, region.splits) / slices
         return run(blocks, longest) + _GRID_SYNC_US + summing
     if not (blocks := region.stream_blocks):
-        return run(region.tiles, tile_time)
+        return run(region.tiles, k)
     shared = region.tiles % (tiling.BLOCKS_PER_SM * sm_count)
     publishing = _CLEAR_FLAGS_US + ceil_div(blocks, sm_count) * area / _PARTIALS_PUBLISHED_PER_US
     collecting = ceil_div(blocks, shared) * (_COLLECT_US + area / _PARTIALS_COLLECTED_PER_US)
-    multiplying = run(blocks, tile_time * shared / blocks)
-    return run(region.tiles - shared, tile_time) + multiplying + publishing + collecting
+    multiplying = run(blocks, k * shared / blocks)
+    return run(region.tiles - shared, k) + multiplying + publishing + collecting
 
 
 def _ways(top: int, left: int, rows: int, cols: int, k: int, sm_count: int) -> Iterator[Region]:
@@ -117,9 +129,9 @@ def _ways(top: int, left: int, rows: int, cols: int, k: int, sm_count: int) -> I
             for stream_blocks in (*few, *range(sm_count, resident + 1, sm_count)):
                 if shared < stream_blocks <= resident:
                     yield whole._replace(stream_blocks=stream_blocks)
-        for blocks in range(sm_count, resident + 1, sm_count) if whole.tiles else ():
-            if (splits := min(blocks // whole.tiles, ceil_div(k, tiling.BK))) > 1:
-                yield whole._replace(splits=splits)
+        filling = range(sm_count, resident + 1, sm_count) if whole.tiles else ()
+        for splits in splits_for(whole.tiles, ceil_div(k, tiling.BK), *filling)[1:]:
+            yield whole._replace(splits=splits)
 
 
 @functools.lru_cache(maxsize=1024)
