@@ -18,6 +18,8 @@ STEPS = [
     ("split_k", "float32"),
     ("few_channels", "float16"),
     ("row_reuse", "float16"),
+    ("fourier", "float32"),
+    ("thread_tile", "float32"),
     ("tensor_cores", "float16"),
     ("tma_im2col", "float16"),
 ]
@@ -178,12 +180,105 @@ def test_winograd_beside_a_mask_over_most_of_the_image(normal):
     check_with_nans(conv2d.STEPS["winograd"], x, w, 1)
 
 
-@pytest.mark.parametrize(("name", "dtype"), STEPS[8:11])
+@pytest.mark.parametrize(("name", "dtype"), STEPS[8:13])
 def test_an_infinity_stays_in_its_windows(name, dtype, normal):
     """These steps load pixels beyond a window, which a weight of zero would not hide."""
     x, w = (kb.to_host(normal(*s, 3, dtype=dtype)) for s in ((2, 5, 17), (9, 3, 2)))
     x[0, 2, 0, 0] = x[0, 4, 16, 2] = x[1, 3, 8, 0] = np.inf
     check_with_nans(conv2d.STEPS[name], x, w, 1)
+
+
+@pytest.fixture
+def redone(monkeypatch):
+    """The flags with which ``fourier`` has asked for the plain convolution, or not."""
+    flags, launch = [], conv2d._launch_split_k
+
+    def spy(*args, redo=None, **named):
+        launch(*args, redo=redo, **named)
+        flags.extend([] if redo is None else kb.to_host(redo).tolist())
+
+    monkeypatch.setattr(conv2d, "_launch_split_k", spy)
+    return flags
+
+
+@pytest.mark.parametrize("side", large_but_last([32, 24, 20, 16, 12]))
+def test_fourier_in_tiles_and_groups_of_images(side, normal, fenced, redone):
+    step = planned(conv2d.fourier, lambda s: _plans.Fourier(s._replace(n=2), side))
+    check_step(step, ((3, side + 1, side, 3), (5, 5, 4), 2, 1), "float32", normal, fenced, 1)
+    assert redone == [0, 0]
+
+
+@pytest.mark.parametrize("data", ["pixel", "weight", "mask", "tiny", "step"])
+def test_fourier_redoes_what_it_would_blur(data, normal, redone):
+    x, w = kb.to_host(normal(1, 16, 16, 3)), kb.to_host(normal(5, 5, 5, 3, seed=1))
+    if data == "weight":
+        w[3, 0, 0, 0], x[:, :, 2:, 0] = 1e6, 0
+    elif data == "mask":
+        x[0, :, 3:], w[:] = -1e4, 0
+        w[:, 2, 2, 0] = 1
+    elif data == "step":  # no term cancels, so the outputs are far larger than their terms
+        x[0, :, :3], w[:] = 300, 1
+    else:
+        x[0, 5, 5, 0] = 1e5
+        x *= 1e-30 if data == "tiny" else 1  # whose squares underflow
+    got = or_skip(conv2d.STEPS["fourier"], *map(kb.xp.asarray, (x, w)), 2)
+    assert redone == [1]
+    kb.check(got, conv2d.STEPS["split_k"](*map(kb.xp.asarray, (x, w)), 2), terms=w[0].size)
+
+
+@given(st.integers(1, 2000), st.integers(1, 3000), st.integers(1, 2000), st.integers(1, 15))
+def test_fourier_keeps_to_its_room(images, side, channels, window):
+    sides, outputs = (side + window - 1,) * 2, (side, side)
+    shape = conv2d.Shape(images, *sides, channels, 64, window, window, *outputs, 0, 1)
+    assert all(4 * sum(plan.workspace) <= 2**29 for plan in _plans.fourier_choices(shape))
+
+
+@pytest.mark.parametrize(
+    ("step", "problem", "dtype"),
+    [
+        ("fourier", ((64, 27, 27, 64), (192, 5, 5), 2, 1), "float32"),
+        ("split_k", ((1, 27, 27, 64), (192, 5, 5), 2, 1), "float32"),
+        ("split_k", ((1, 224, 224, 3), (768, 32, 32), 0, 32), "float32"),
+        ("winograd", ((64, 56, 56, 128), (128, 3, 3), 1, 1), "float32"),
+        ("row_reuse", ((8, 224, 224, 3), (768, 16, 16), 0, 16), "float16"),
+        ("thread_tile", ((1, 512, 512, 1), (1, 5, 5), 2, 1), "float16"),
+    ],
+    ids=str,
+)
+def test_what_best_chooses_on_an_h100(step, problem, dtype, monkeypatch):
+    shape, filters, *steps = problem
+    chosen = []
+    monkeypatch.setattr(conv2d, step, chosen.append)
+    with kb.simulator("H100"):
+        conv2d.best(np.empty(shape, dtype), np.empty((*filters, shape[3]), dtype), *steps)
+    assert chosen
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("sides", [(16, 32), (17, 32), (16, 35)], ids=str)
+def test_best_on_patches(sides, dtype, normal, fenced):
+    check_step(conv2d.best, ((2, *sides, 2), (9, 16, 16), 0, 16), dtype, normal, fenced)
+
+
+@pytest.mark.parametrize(("channels", "offset"), [(528, 0), (528, 1), (531, 0), (1024, 0)])
+def test_only_misaligned_channels_are_copied(channels, offset, normal, fenced):
+    x, w = (
+        normal(1, 2, 2, channels, dtype="f2", offset=offset),
+        normal(8, 1, 1, channels, dtype="f2"),
+    )
+    conv = conv2d.Convolution(x, w, None, 0, 1)
+    assert (conv.with_aligned_channels(16) is conv) == (offset == channels % 8 == 0)
+    check_step(conv2d.best, (x.shape, (8, 1, 1), 0, 1), "float16", normal, fenced, offset)
+
+
+def test_a_deep_product_with_one_wave_of_tiles(normal, fenced, two_multiprocessors):
+    check_step(conv2d.best, ((1, 5, 7, 768), (24, 1, 1), 0, 1), "float16", normal, fenced)
+
+
+@pytest.mark.parametrize("filters", [1, 2, 3, 8])
+def test_thread_tile(filters, normal, fenced):
+    problem = ((2, 37, 9, 2), (filters, 3, 4), 1, 2)
+    check_step(conv2d.STEPS["thread_tile"], problem, "float16", normal, fenced)
 
 
 @pytest.mark.parametrize("offset", [0, 1])

@@ -1,7 +1,7 @@
 """Cost models, which choose a tile and a split of the sum for each convolution.
 
 Times are in microseconds, and leave out what every choice costs alike. The figures were fitted to
-an H100's times for each choice on the layers of ResNet-50.
+an H100's times for each choice on the layers of ResNet-50, AlexNet and other networks.
 """
 
 import functools
@@ -10,41 +10,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelbook.kernels.conv2d._problem import Shape
+from kernelbook.kernels.sgemm._cost_model import Throughput, Tiling, splits_for
+from kernelbook.measuring.check import roundings
 from kernelbook.runtime import ceil_div, device
 
-
-def _splits(tiles: int, slices: int, *blocks: int) -> set[int]:
-    """No split, and those that make about so many blocks."""
-    return {1, *(min(max(count // tiles, 1), slices) for count in blocks)}
-
-
-class FloatTiling(NamedTuple):
-    """The template arguments of sgemm/pipeline.cuh's Tiling."""
-
-    BM: int
-    BN: int
-    BK: int
-    TM: int
-    TN: int
-    STAGES: int
-    BLOCKS_PER_SM: int
-
-    @property
-    def threads(self) -> int:
-        return (self.BM // self.TM) * (self.BN // self.TN)
-
-    @property
-    def shared_bytes(self) -> int:
-        return self.STAGES * 4 * self.BK * (self.BM + self.BN + 8)
-
-
-#: A multiprocessor's products in a microsecond, and its time lost to latency, counted in tiles.
+# split_k.cu's loader differs from SGEMM's, and so do the tilings that suit it.
 _FLOAT_TILINGS = {
-    FloatTiling(128, 128, 8, 8, 16, 3, 2): (189_000, 0.02),
-    FloatTiling(128, 64, 8, 8, 8, 3, 3): (186_000, 0.23),
-    FloatTiling(64, 64, 8, 4, 8, 4, 4): (161_000, 0.36),
-    FloatTiling(128, 32, 8, 8, 4, 4, 4): (145_000, 0.38),
-    FloatTiling(32, 64, 8, 4, 4, 6, 4): (128_000, 0.53),
+    Tiling(128, 128, 8, 8, 16, 3, 2): Throughput(0.91, 1.01),
+    Tiling(128, 64, 8, 8, 8, 3, 3): Throughput(0.85, 1.15),
+    Tiling(64, 64, 8, 4, 8, 4, 4): Throughput(0.73, 1.21),
+    Tiling(128, 32, 8, 8, 4, 4, 4): Throughput(0.65, 1.22),
+    Tiling(32, 64, 8, 4, 4, 6, 4): Throughput(0.55, 1.29),
 }
 
 
@@ -53,20 +29,19 @@ def _adding_floats(shape: Shape, splits: int) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def for_split_k(shape: Shape, sm_count: int) -> tuple[float, FloatTiling, int]:
-    """The least time, with its tiling and number of splits."""
+def for_split_k(shape: Shape, sm_count: int, stacked: int = 0) -> tuple[float, Tiling, int]:
+    """The least time, with its tiling and splits. A launch of ``stacked`` problems has none."""
 
-    def choices(tiling: FloatTiling) -> Iterator[tuple[float, FloatTiling, int]]:
-        (rate, latency), resident = _FLOAT_TILINGS[tiling], tiling.BLOCKS_PER_SM * sm_count
-        tiles = ceil_div(shape.pixels, tiling.BM) * ceil_div(shape.k, tiling.BN)
+    def choices(tiling: Tiling) -> Iterator[tuple[float, Tiling, int]]:
+        tiles, resident = tiling.tiles(shape.pixels, shape.k), tiling.BLOCKS_PER_SM * sm_count
         slices = ceil_div(shape.r * shape.s * shape.c, tiling.BK)
-        blocks = sm_count, resident // 2, resident, 2 * tiles, 3 * tiles
-        for splits in _splits(tiles, slices, *blocks):
-            each = ceil_div(tiles * splits, sm_count)
-            if tiling.BLOCKS_PER_SM == 2 and each > 2:
-                each += each % 2  # the blocks of a last, partial wave still come in pairs
-            depth = tiling.BK * ceil_div(slices, splits) + 27  # with the prologue and epilogue
-            time = (each + latency) * tiling.BM * tiling.BN * depth / rate
+        filling = () if stacked else (sm_count, resident // 2, resident, 2 * tiles, 3 * tiles)
+        for splits in splits_for(tiles, slices, *filling):
+            blocks = tiles * (stacked or splits)
+            if tiling.BLOCKS_PER_SM == 2 and blocks > resident:
+                blocks += -blocks % resident  # those of a last, partial wave still come in pairs
+            depth = tiling.BK * ceil_div(slices, splits) + 22  # with the prologue and epilogue
+            time = _FLOAT_TILINGS[tiling].microseconds(tiling, blocks, depth, sm_count)
             yield time + _adding_floats(shape, splits), tiling, splits
 
     return min(choice for tiling in _FLOAT_TILINGS for choice in choices(tiling))
@@ -87,10 +62,69 @@ def for_winograd(shape: Shape, sm_count: int) -> tuple[float, int]:
         preparing += 4 + shape.n * shape.h * shape.w * slices / 30_000
 
     def time(splits: int) -> float:
-        each = 4.1 + 1.53 * ceil_div(slices, splits)
+        each = 4.1 + 1.53 * ceil_div(slices, splits) + 2 * (shape.k % 4 > 0)  # with narrow stores
         return preparing + ceil_div(jobs * splits, sm_count) * each + _adding_floats(shape, splits)
 
-    return min((time(n), n) for n in _splits(jobs, slices, sm_count // 2, sm_count, 2 * sm_count))
+    choices = splits_for(jobs, slices, sm_count // 2, sm_count, 2 * sm_count)
+    return min((time(splits), splits) for splits in choices)
+
+
+class Fourier(NamedTuple):
+    """One way to launch fourier.cu."""
+
+    #: With as many images as are taken at a time.
+    shape: Shape
+    #: Of a tile of the input.
+    side: int
+
+    @property
+    def tiles(self) -> int:
+        shape, side = self
+        rows, cols = side + 1 - shape.r, side + 1 - shape.s  # of outputs
+        return shape.n * ceil_div(shape.p, rows) * ceil_div(shape.q, cols)
+
+    @property
+    def points(self) -> int:
+        return self.side * (self.side // 2 + 1) + 1
+
+    @property
+    def product(self) -> Shape:
+        """One point's sum over the channels, as a convolution with filters of 1 × 1."""
+        return Shape(2 * self.tiles, 1, 1, 2 * self.shape.c, self.shape.k, 1, 1, 1, 1, 0, 1)
+
+    @property
+    def workspace(self) -> list[int]:
+        """The floats in the transformed tiles, filters and sums."""
+        rows, _, _, depth, filters, *_ = self.product
+        return [self.points * size for size in (rows * depth, filters * depth, rows * filters)]
+
+    @property
+    def slack(self) -> float:
+        """The roundings that a result is allowed, over six deviations of those that it gets."""
+        shape = self.shape
+        return roundings(shape.r * shape.s * shape.c) / (6 * math.sqrt(3 + 0.044 * shape.c))
+
+    def time(self, sm_count: int) -> float:
+        transforming = 5 + 0.3 * self.side + sum(self.workspace) / 500_000
+        time = transforming + 0.92 * for_split_k(self.product, sm_count, self.points)[0]
+        return time * (1.4 if self.shape.c % 4 else 1)  # whose rows straddle sectors
+
+
+def fourier_choices(shape: Shape) -> Iterator[Fourier]:
+    """Each size of tile, with the images in as few equal groups as keep the spectra in 512 MiB."""
+    for side in (12, 16, 20, 24, 32) if shape.stride == 1 else ():
+        if side > max(shape.r, shape.s):
+            pixels, filters, sums = Fourier(shape._replace(n=1), side).workspace
+            if (images := (2**27 - filters) // (pixels + sums)) > 0:
+                yield Fourier(shape._replace(n=ceil_div(shape.n, ceil_div(shape.n, images))), side)
+
+
+@functools.lru_cache(maxsize=1024)
+def for_fourier(shape: Shape, sm_count: int) -> tuple[float, Fourier | None]:
+    """The least time, with its plan, if there is any."""
+    plans = fourier_choices(shape)
+    times = ((ceil_div(shape.n, plan.shape.n) * plan.time(sm_count), plan) for plan in plans)
+    return min(times, default=(math.inf, None))
 
 
 def _divisor(value: int) -> tuple[int, int, int]:
@@ -169,7 +203,11 @@ class RowReuse(NamedTuple):
         a_tile = ceil_div(self.loads, self.splits) * self.shifts * a_slice + area / 30_000
         partials = self.splits * self.shape.pixels * self.shape.k
         adding = 2 + 0.8 * ceil_div(self.splits, 8) + partials / 480_000
-        return ceil_div(self.tiles * self.splits, sm_count) * a_tile + adding * (self.splits > 1)
+        # Where the weights are many, fetching them slows a whole sum more than a split one.
+        weights = self.shape.k * self.shape.r * self.shape.s * self.shape.c
+        fetching = max(weights - 4e6, 0) / 1.5e6 / self.splits
+        waves = ceil_div(self.tiles * self.splits, sm_count)
+        return waves * a_tile + fetching + adding * (self.splits > 1)
 
 
 #: Pixels, filters, blocks for each multiprocessor, and channels in a slice.
@@ -182,15 +220,19 @@ _HALF_TILINGS = [
 ]
 
 
-def row_reuse_choices(shape: Shape, sm_count: int) -> Iterator[RowReuse]:
+def row_reuse_choices(shape: Shape, sm_count: int, longest_sum: int) -> Iterator[RowReuse]:
     # With a stride, the next tap wants other pixels. The rest keeps places and code within bounds.
     can_share = shape.stride == 1 and shape.s <= 9 and shape.n * shape.p * (shape.q + 8) < 2**31
     for tiling in _HALF_TILINGS:
         for shifts in {1, shape.s if can_share else 1}:
             whole = RowReuse(shape, *tiling, shifts)
-            yield from map(whole.split, _splits(whole.tiles, whole.loads, sm_count // 2, sm_count))
+            if most_loads := longest_sum // (shifts * min(whole.depth, shape.c)):
+                fewest = ceil_div(whole.loads, most_loads)
+                for splits in splits_for(whole.tiles, whole.loads, sm_count // 2, sm_count):
+                    yield whole.split(max(splits, fewest))
 
 
 @functools.lru_cache(maxsize=1024)
-def for_row_reuse(shape: Shape, sm_count: int) -> RowReuse:
-    return min(row_reuse_choices(shape, sm_count), key=lambda choice: choice.time(sm_count))
+def for_row_reuse(shape: Shape, sm_count: int, longest_sum: int) -> RowReuse:
+    """The quickest, of those in which no split adds up more than ``longest_sum`` terms."""
+    return min(row_reuse_choices(shape, sm_count, longest_sum), key=lambda c: c.time(sm_count))

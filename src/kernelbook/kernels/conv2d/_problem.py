@@ -9,7 +9,7 @@ import numpy as np
 from kernelbook.kernels.common.long_sums import add_partials
 from kernelbook.kernels.common.product import CUDA_TYPES, packed
 from kernelbook.kernels.family import Output
-from kernelbook.runtime import Array, Kernel, arrays, device, load
+from kernelbook.runtime import Array, Kernel, OverLimit, arrays, ceil_div, device, load
 
 #: Keeps every coordinate, padding included, far inside an int.
 _MAX_STEP = 2**15
@@ -73,7 +73,7 @@ class Convolution(NamedTuple):
         return load(file, ELEMENT=CUDA_TYPES[self.x.dtype], RESULT=CUDA_TYPES[self.out.dtype])
 
     def tiles(self, pixels: int, filters: int) -> int:
-        return arrays.ceil_div(self.pixels, pixels) * arrays.ceil_div(self.filters, filters)
+        return ceil_div(self.pixels, pixels) * ceil_div(self.filters, filters)
 
     @contextlib.contextmanager
     def split(self, count: int) -> Iterator[Array]:
@@ -88,15 +88,29 @@ class Convolution(NamedTuple):
         yield partials
         add_partials(partials, self.out, 1, size)
 
+    def expect(self, dtype: str, step: str) -> None:
+        if self.x.dtype != dtype:
+            raise OverLimit(f"{step} takes {dtype} only; tensor cores take float16, not float32")
+
+    def with_whole_rows(self) -> "Convolution":
+        """If the windows cut x into patches, a view in which each row of a patch is one pixel."""
+        n, h, w, _, k, r, s, p, q, padding, stride = self.sizes
+        if padding or (r, s, h, w) != (stride, stride, p * r, q * s) or stride == 1:
+            return self
+        x, out = self.x.reshape(n * p, r, q, -1), self.out.reshape(n * p, 1, q, k)
+        return Convolution(x, self.w.reshape(k, r, 1, -1), out, 0, 1)
+
     def with_aligned_channels(self, align: int) -> "Convolution":
         """Add channels of zeros, in a copy, unless each pixel is aligned to this many bytes."""
-        channels = self.x.shape[3]
-        if channels * self.x.itemsize > 1024:
+        rows = [each.reshape(-1, each.shape[3]) for each in (self.x, self.w)]
+        size = self.x.shape[3] * self.x.itemsize
+        if size % align == 0 and arrays.aligned(*rows, to=align):
+            return self
+        if size > 1024:
             align = 128  # `packed` may choose this for a copy, and x and w must agree
-        x, w = (
-            packed(each.reshape(-1, channels), align).reshape(*each.shape[:3], -1)
-            for each in (self.x, self.w)
-        )
+        w = packed(rows[1], align)
+        x = packed(rows[0], align, after_copy=w is not rows[1])
+        x, w = x.reshape(*self.x.shape[:3], -1), w.reshape(*self.w.shape[:3], -1)
         arrays.expect_int_indexing("conv2d, with its channels padded,", x.shape, w.shape)
         return self._replace(x=x, w=w)
 

@@ -11,7 +11,7 @@
 #define TILING 256, 128, 1, 3, 64, 2, 8
 #define SHORT_STEPS 4
 #define RESULT __half
-#define STAGED true
+#define AFTER_COPY false  // whether this may start while the channels are still being padded
 #endif
 constexpr int CHOICES[] = {TILING};
 constexpr int PIXELS = CHOICES[0], FILTERS = CHOICES[1], BLOCKS_PER_SM = CHOICES[2];
@@ -120,7 +120,7 @@ __device__ __forceinline__ int pixel_at(unsigned place, const Shape& shape, Divi
 }
 
 // A thread's accumulators are two filters of many pixels. This turns a warpgroup's into whole
-// pixels in shared memory, and stores those 16 bytes at a time.
+// pixels in shared memory, and stores those 16 bytes at a time if they are aligned.
 __device__ __forceinline__ void store_staged(const float (&acc)[PIXELS / 2], Pixel* buffer,
                                              __half* out, const Shape& shape, Divisor line,
                                              int place0, int filter0) {
@@ -137,15 +137,24 @@ __device__ __forceinline__ void store_staged(const float (&acc)[PIXELS / 2], Pix
     }
     sync_named(barrier, 128);  // the buffer is full
 #pragma unroll
-    for (int j = 0; j < 64 && first + j < PIXELS; j += 16) {
-      const uint4 eight = *chunk(j + t / 8, t % 8);
-      const int pixel = pixel_at(place0 + first + j + t / 8, shape, line), k = filter0 + t % 8 * 8;
-      if (pixel >= 0 && k < shape.k) __stwb((uint4*)&out[pixel * shape.k + k], eight);
+    for (int j = 0; j < 64 && first + j < PIXELS; j += OUT_ALIGNED ? 16 : 4) {
+      const int row = j + t / (OUT_ALIGNED ? 8 : 32);
+      const int pixel = pixel_at(place0 + first + row, shape, line);
+      if constexpr (OUT_ALIGNED) {
+        const uint4 eight = *chunk(row, t % 8);
+        const int k = filter0 + t % 8 * 8;
+        if (pixel >= 0 && k < shape.k) __stwb((uint4*)&out[pixel * shape.k + k], eight);
+      } else {
+        for (int i = t % 32, half = 0; half < 2; i += 32, ++half) {
+          const __half one = ((const __half*)chunk(row, i / 8))[i % 8];
+          if (pixel >= 0 && filter0 + i < shape.k) out[pixel * shape.k + filter0 + i] = one;
+        }
+      }
     }
   }
 }
 
-// For partial sums, and for pixels that do not start at multiples of 16 bytes.
+// For partial sums, and where a misaligned tile leaves too few registers for the way above.
 __device__ __forceinline__ void store_each(const float (&acc)[PIXELS / 2], RESULT* out,
                                            const Shape& shape, Divisor line, int place0,
                                            int filter0) {
@@ -174,6 +183,7 @@ extern "C" __global__ void __launch_bounds__(CONSUMERS + 64, BLOCKS_PER_SM)
   decltype(shared->pixels)::Cursor p;
   decltype(shared->filters)::Cursor f;
   __syncthreads();  // the barriers exist
+  if (AFTER_COPY) wait_for_previous_kernel();
 
   if (warp == CONSUMERS / 32) {  // the pixels' producer
     for (unsigned t = blockIdx.x; t < layout.tiles; t += gridDim.x) {
@@ -230,7 +240,8 @@ extern "C" __global__ void __launch_bounds__(CONSUMERS + 64, BLOCKS_PER_SM)
       const int place0 = t / layout.across * PIXELS;
       const int filter0 = first_filter(t, shape, layout.across) + 64 * warpgroup;
       Pixel* buffer = shared->staging[warpgroup];
-      if (STAGED) store_staged(acc, buffer, (__half*)out, shape, layout.line, place0, filter0);
+      if (sizeof(RESULT) == 2 && (OUT_ALIGNED || PIXELS < 256))
+        store_staged(acc, buffer, (__half*)out, shape, layout.line, place0, filter0);
       else store_each(acc, partial_result(out, shape), shape, layout.line, place0, filter0);
     }
   }

@@ -25,13 +25,14 @@ __device__ __forceinline__ Result* partial_result(Result* results, const Shape& 
 #define OUT_ALIGNED true
 #endif
 
-// Stores four neighbouring filters of one pixel, or as many as there are.
+// Stores four filters of one pixel, GAP apart, or as many as there are.
+template <int GAP = 1>
 __device__ __forceinline__ void store_filters(float* to, int filters_left, float4 four) {
   if constexpr (OUT_ALIGNED) {
     if (filters_left > 0) __stwb((float4*)to, four);
   } else {
     const float each[] = {four.x, four.y, four.z, four.w};
     for (int i = 0; i < 4; ++i)
-      if (i < filters_left) to[i] = each[i];
+      if (i * GAP < filters_left) to[i * GAP] = each[i];
   }
 }

@@ -6,6 +6,9 @@
 
 #ifndef TILING  // the launcher sets this: BM, BN, BK, TM, TN, STAGES, BLOCKS_PER_SM
 #define TILING 64, 64, 8, 4, 8, 4, 4
+#define PADDED true       // if not, every window lies inside x, and may have any size
+#define STACKED false     // for fourier.cu: each blockIdx.z has a convolution of its own
+#define ON_REQUEST false  // likewise: there is nothing to do unless *redo is set
 #endif
 using T = Tiling<TILING>;
 
@@ -13,6 +16,13 @@ using T = Tiling<TILING>;
 __device__ __forceinline__ unsigned outside_axis(int first, int extent) {
   const int before = min(max(-first, 0), 15), until = min(max(extent - first, 0), 15);
   return ((1u << before) - 1 | ~0u << until) & 0xffff;
+}
+
+// The filter in a column of the tile. If a thread cannot store its four columns at once, they are
+// eight filters apart, so that neighbouring lanes store neighbouring floats.
+constexpr int GAP = OUT_ALIGNED ? 1 : 8;
+__device__ __forceinline__ int filter_in(int col) {
+  return OUT_ALIGNED ? col : col / 32 * 32 + col % 4 * GAP + col % 32 / 4;
 }
 
 // from + index. Left to itself, the compiler would widen each index once, and keep two registers.
@@ -48,17 +58,17 @@ struct WindowLoader {
     }
 #pragma unroll
     for (int j = 0; j < BN / ROWS; ++j)
-      filters[j] = min(filter0 + row + j * ROWS, shape.k - 1) * shape.taps();
+      filters[j] = min(filter0 + filter_in(row + j * ROWS), shape.k - 1) * shape.taps();
   }
 
   __device__ __forceinline__ void start_next(Slice& stage) {
     const bool more = first < k_left;
-    const unsigned place = more ? 0x10000 << tap.row | 1 << tap.col : ~0u;
+    const unsigned place = PADDED && more ? 0x10000 << tap.row | 1 << tap.col : ~0u;
     const float* from_x = x + ((tap.row * shape.w + tap.col) * shape.c + tap.channel);
 #pragma unroll
     for (int i = 0; i < BM / ROWS; ++i)
       copy_async<4>(&stage.a[first][row + i * ROWS], moved(from_x, corners[i]),
-                    !(outside[i] & place));
+                    PADDED ? !(outside[i] & place) : more);
 #pragma unroll
     for (int j = 0; j < BN / ROWS; ++j)
       copy_async<4>(&stage.b[first][row + j * ROWS], moved(w, filters[j]), more);
@@ -74,8 +84,14 @@ struct WindowLoader {
 
 extern "C" __global__ void __launch_bounds__(T::THREADS, T::BLOCKS_PER_SM)
     split_k(const float* __restrict__ x, const float* __restrict__ w, float* __restrict__ out,
-              const __grid_constant__ Shape shape) {
+            const __grid_constant__ Shape shape, const void* redo) {
   let_next_kernel_start();
+  if (STACKED || ON_REQUEST) wait_for_previous_kernel();
+  if (ON_REQUEST && !*(const int*)redo) return;
+  if (STACKED) {
+    x += blockIdx.z * shape.n * shape.h * shape.w * shape.c;
+    w += blockIdx.z * shape.k * shape.taps(), out += blockIdx.z * shape.pixels() * shape.k;
+  }
   const unsigned across = (shape.k - 1u) / T::BN + 1;
   const int pixel0 = blockIdx.x / across * T::BM, filter0 = blockIdx.x % across * T::BN;
   const Range slices = this_split((shape.taps() - 1) / T::BK + 1);
@@ -84,17 +100,18 @@ extern "C" __global__ void __launch_bounds__(T::THREADS, T::BLOCKS_PER_SM)
   WarpTile<T::TM, T::TN> tile(T::BN);
   mainloop<true>(tile, WindowLoader<T>(x, w, shape, pixel0, filter0, k_first, k_end));
   const float one = shape.n > 0;  // as in implicit_gemm.cu
+  const unsigned filter = filter0 + filter_in(tile.x);
   out = partial_result(out, shape);
 #pragma unroll
   for (int i = 0; i < T::TM; ++i) {
-    const unsigned pixel = pixel0 + tile.y + i / 4 * 16 + i % 4, filter = filter0 + tile.x;
+    const unsigned pixel = pixel0 + tile.y + i / 4 * 16 + i % 4;
     float* to = out + (pixel * shape.k + filter);
     const int left = pixel < shape.pixels() ? shape.k - filter : 0;
 #pragma unroll
     for (int j = 0; j < T::TN; j += 4) {
       const float* acc = &tile.acc[i][j];
-      store_filters(to + 8 * j, left - 8 * j,
-                    {one * acc[0], one * acc[1], one * acc[2], one * acc[3]});
+      store_filters<GAP>(to + 8 * j, left - 8 * j,
+                         {one * acc[0], one * acc[1], one * acc[2], one * acc[3]});
     }
   }
 }

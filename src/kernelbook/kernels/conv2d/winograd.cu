@@ -34,13 +34,13 @@ struct Tile {
 };
 
 // One thread's share of a slice of x: one channel of one tile.
-struct Patch {
+struct InputTile {
   const float* corner;
   unsigned inside = 0;  // a bit for each pixel
   float d[4][4], peak = 0;  // the largest size in any slice so far
 
-  Patch() = default;
-  __device__ __forceinline__ Patch(const float* x, const Shape& shape, Tile tile) {
+  InputTile() = default;
+  __device__ __forceinline__ InputTile(const float* x, const Shape& shape, Tile tile) {
     Window window;
     window.image = tile.image;
     window.top = tile.row - shape.padding, window.left = tile.col - shape.padding;
@@ -156,7 +156,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int last = slices.end - 1;
 
   // A job's first loads are made early, during the epilogue of the job before.
-  Patch patch;
+  InputTile input;
   const float4* filters;
   const auto request_filters = [&](Stage& stage, int slice) {
     const float4* from = filters + min(slice, last) * (sizeof(FilterSlice) / 16);
@@ -166,8 +166,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     commit_copies();
   };
   const auto begin = [&](unsigned job) {
-    patch = Patch(x, shape, Tile(shape, job / across * TILES + threadIdx.x / BK));
-    patch.fetch(shape, slices.first);
+    input = InputTile(x, shape, Tile(shape, job / across * TILES + threadIdx.x / BK));
+    input.fetch(shape, slices.first);
     wait_for_previous_kernel();
     filters = (const float4*)&transformed[job % across * (shape.c / BK)] + threadIdx.x;
     request_filters(stages[1], slices.first);
@@ -188,8 +188,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   for (unsigned job = blockIdx.x; job < jobs; job += gridDim.x) {
     __syncthreads();  // nobody is still reading the last job's sums
-    patch.deposit(stages[1]);
-    patch.fetch(shape, min(slices.first + 1, last));
+    input.deposit(stages[1]);
+    input.fetch(shape, min(slices.first + 1, last));
     wait_for_copies<0>();
     __syncthreads();  // the stage is whole
 
@@ -206,13 +206,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         }
         next = read(stages[now], (c + 1) % BK);
         if (c == 0) request_filters(stages[now ^ 1], slice + 1);
-        if (c == 5) patch.deposit(stages[now ^ 1]);
-        if (c == 6) patch.fetch(shape, min(slice + 2, last));
+        if (c == 5) input.deposit(stages[now ^ 1]);
+        if (c == 6) input.fetch(shape, min(slice + 2, last));
         products.multiply_add_by_rows(operands);
       }
     }
 
-    const float peak = warp_reduce<BK>(patch.peak, Max());
+    const float peak = warp_reduce<BK>(input.peak, Max());
     if (threadIdx.x % BK == 0) tile_peaks[threadIdx.x / BK] = peak;
     const int filter = job % across * FILTERS + 4 * lane;
     float peaks[4];
