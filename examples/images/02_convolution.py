@@ -9,10 +9,10 @@ it is most of the work in an image network.
 This lesson starts with the obvious kernel and the textbook improvement to it. Then it shows that
 the whole computation is a matrix product in disguise, and that the best kernels are matrix
 multiplications with an unusual way of loading one operand. After that come the shapes that a
-network really has: small images, few filters and few channels. One step, Winograd's, even does
-fewer multiplications than the definition has.
+network really has: small images, few filters and few channels. Two steps, Winograd's and Fourier's,
+even do fewer multiplications than the definition has.
 
-Keywords: Convolution; conv2d; im2col; implicit GEMM; Winograd; 2D convolution
+Keywords: Convolution; conv2d; im2col; implicit GEMM; Winograd; FFT; 2D convolution
 """
 
 # %%
@@ -230,7 +230,7 @@ kb.compare(
 kb.compare(
     FAMILY.select("implicit_gemm", "split_k", "winograd"),
     lambda: inputs(layer=kb.size(gpu=(56, 128, 128), sim=(16, 64, 64))),
-    title="Winograd's algorithm, credited with the multiplications of the definition",
+    title="Winograd's algorithm",
     counters=[],
     limit=False,
     **FAMILY.problem,
@@ -270,7 +270,62 @@ else:
 # Larger tiles save more, as F(4 × 4, 3 × 3) takes 36 products for 144. But their transforms
 # multiply by numbers such as 8 and 1/24, and lose more digits on all data.
 #
-# 7–8. On tensor cores
+# 7. Large windows
+# ----------------
+# A window of 5 × 5 takes 25 products for each output, and one of 7 × 7 takes 49. Winograd's
+# transforms grow inaccurate at those sizes, but there is one that suits any size. The *Fourier
+# transform* writes a tile of pixels as a sum of waves. Sliding a filter along a wave gives the same
+# wave back, only stronger or weaker, and shifted. One complex product does both of those. So a tile
+# of 32 × 32 costs one complex product for each frequency, whatever the window.
+#
+# The plan is then Winograd's. Transform the tiles and the filters, sum over the channels in a
+# matrix product for each frequency, and transform back. A complex product is four real ones, but a
+# real tile's spectrum is symmetric, so only 32 × 17 frequencies are needed. Waves have no edge, so
+# a window that hangs over one side of the tile wraps round to the other. Those outputs are dropped,
+# which with a 5 × 5 window leaves 28 × 28. That is 2.8 products for each output, in place of 25.
+#
+# So many points do not fit in one block's registers. The spectra go through global memory, and
+# step 5's kernel multiplies them. A thread transforms a row and then a column, all in registers,
+# by the *fast Fourier transform*, or FFT.
+#
+# .. kernel:: conv2d/fourier.cu
+#    :launch: none
+#    :folded:
+#
+# .. kernel:: conv2d/fft.cuh
+#    :launch: none
+#    :folded:
+#
+# .. ladder-step:: conv2d/fourier
+
+
+def large_windows():
+    images = kb.size(gpu=64, sim=1, memory=lambda images: 2**27 + images * 2**23)
+    return FAMILY.inputs(images, *kb.size(gpu=(27, 64, 192), sim=(8, 8, 8)), window=5)
+
+
+kb.compare(
+    FAMILY.select("implicit_gemm", "split_k", "fourier"),
+    large_windows,
+    title="Windows of 5 × 5",
+    counters=[],
+    limit=False,
+    **FAMILY.problem,
+)
+
+# %%
+# This is AlexNet's second layer, and ``fourier`` is several times as fast. It falls short of nine
+# times, since nearly half of its time goes on the transforms, and their traffic to memory. A
+# transformed filter is as large as a tile, however few weights it had. It takes many tiles to pay
+# for that, so ``best`` leaves small problems to ``split_k``.
+#
+# Here too the terms must cancel, and a rounding error spreads over its whole tile: even whole
+# numbers do not come out exactly whole. So ``judge`` compares the size of every tile's terms with a
+# sample of the outputs. If one is several times too large, a last launch works everything out again
+# from the definition. It also does so if many outputs exceed 256, as those may come of a mask.
+# Otherwise that launch ends at once, so the host never has to wait for the verdict.
+#
+# 8–9. On tensor cores
 # --------------------
 # Once a convolution is a matrix product, everything that speeds up a product applies. In float16,
 # that means the :lesson:`tensor cores <tensor_cores/mma>`. NHWC pays off here: eight channels of a
@@ -312,8 +367,8 @@ kb.compare(
 # gain is not the loader's alone. The faster the arithmetic, the more it matters that the matrix
 # stays implicit.
 #
-# 9. Few filters
-# --------------
+# 10. Few filters
+# ---------------
 # The matrix is not in global memory, but all of it still travels from the L2 cache to shared
 # memory: nine copies of each pixel. With only 64 filters there is too little arithmetic to hide
 # that behind. Now, the tile that one tap needs is the tile of the tap to its left, moved along by
@@ -346,11 +401,11 @@ kb.compare(
 
 # %%
 # ``row_reuse`` is about twice as fast as ``tma_im2col``. Part of that gain is only a better fit,
-# since step 8's tile has room for 128 filters. With more filters each load feeds more arithmetic,
+# since step 9's tile has room for 128 filters. With more filters each load feeds more arithmetic,
 # and the wasted outputs can cost more than the sharing saves. The launcher then loads once for each
 # tap, as it must with a stride.
 #
-# 10. Few channels
+# 11. Few channels
 # ----------------
 # A network's first layer sees a photograph, with three channels. The copies above move eight
 # channels or 64 at a time, so they first need an image that is mostly zeros, and then multiply
@@ -384,6 +439,35 @@ kb.compare(
 # The output is five times the size of the input, and at the speed of memory, writing it takes about
 # a third of the time that is left.
 #
+# A vision transformer's first layer has three channels too, but its windows are *patches* that do
+# not overlap. A row of a patch is then one run of memory that no other window shares. ``best``
+# views it as a single pixel, with 48 channels for a patch of 16 × 16, and step 10 does the rest.
+#
+# 12. Few of both
+# ---------------
+# The photograph at the top had one channel and three filters. A matrix product has nothing to offer
+# there: its narrowest tile is nearly all zeros. So the last step goes back to the first, and gives
+# each thread a column of eight outputs. Their windows overlap, so each pixel that it loads serves
+# several of them, and each weight serves all eight.
+#
+# .. kernel:: conv2d/thread_tile.cu
+#    :folded:
+#
+# .. ladder-step:: conv2d/thread_tile
+
+kb.compare(
+    FAMILY.select("direct", "shared_constant", "split_k", "thread_tile"),
+    lambda: FAMILY.inputs(1, kb.size(gpu=2048, sim=32), 1, 1, window=5),
+    title="One grey image and one filter",
+    limit=False,
+    counters=[],
+    **FAMILY.problem,
+)
+
+# %%
+# ``split_k`` multiplies 32 filters to keep one, and ``shared_constant`` eight, so here both lose
+# even to ``direct``. ``thread_tile`` wastes nothing, and is several times as fast as that.
+#
 # ``best`` chooses among these steps by the shape and the card. The book's
 # :doc:`scoreboard </reference/scoreboard>` times it beside NVIDIA's cuDNN, on every convolution of
 # a real network.
@@ -396,15 +480,15 @@ kb.compare(
 # - Do not build in memory what a loader can work out on the way.
 # - Keep the channels innermost, so that a window is made of long, aligned runs.
 # - No one tile suits a whole network. Count the blocks, and the zeros that a tile multiplies.
-# - Winograd's algorithm trades multiplications for additions that many products share. It relies on
-#   cancellation, so it must watch for the inputs that defeat it.
+# - Winograd's algorithm and the FFT trade multiplications for transforms that many products share.
+#   They rely on cancellation, so they must watch for the inputs that defeat it.
 #
 # Try this
 # --------
 # - Make ``inputs`` return filters of 1 × 1 and no padding. What does ``im2col`` copy then, and is
 #   it needed at all?
-# - Use one channel and one filter on a large image. Which step wins, and how much of
-#   ``implicit_gemm``'s tile is zeros?
+# - Give ``large_windows`` one image, and then windows of 11 × 11. When does ``fourier`` win, and
+#   why does its time hardly depend on the window?
 #
 # Sources
 # -------
