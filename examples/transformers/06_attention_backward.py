@@ -242,8 +242,8 @@ kb.compare(
 
 # %%
 # ``stored`` reads whole rows of Q, K, V and dO for every pair, and for the hidden pairs too. Tiles
-# cut the loads by nearly a hundred times, at the price of the atomics, and on an H100 they are some
-# thirty times as fast. The tensor cores then gain about ten times again. Their atomics fall to a
+# cut the loads by nearly a hundred times, at the price of the atomics, and on an H100 they are tens
+# of times as fast. The tensor cores then gain about ten times again. Their atomics fall to a
 # third here, and not a quarter, because at this small size a larger tile of keys takes in many more
 # hidden pairs.
 #
