@@ -137,7 +137,8 @@ __device__ __forceinline__ void bulk_stream(void* to, const void* from, int byte
 // barrier in each.
 template <int BLOCKS>
 __device__ __forceinline__ void tma_multicast(void* to, const TensorMap& map, int row, int col,
-                                              Barrier& landed, uint64_t policy) {
+                                              Barrier& landed,
+                                              uint64_t policy = cache_policy(false)) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;"
