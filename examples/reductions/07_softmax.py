@@ -155,9 +155,9 @@ compare(ROW_STEPS, "Softmax of rows", gpu=(FLOATS // 4096, 4096), sim=(8, 4096))
 
 # %%
 # The loads fall from three passes to two to one. The times do not simply follow them: on an H100, a
-# block for each row asks for as much as a warp did, and is nearly twice as fast. It passes half of
+# block for each row asks for as much as a warp did, and is about twice as fast. It passes half of
 # the limit, which four trips through memory could not, so the cache must be answering. For the same
-# reason the online form gains little here: the pass that it saves was already cheap. With one read
+# reason the online form gains nothing here: the pass that it saves was already cheap. With one read
 # and one write, the last step runs at about the speed of a copy, and there is nothing left to save.
 #
 # 6. Long rows in two launches

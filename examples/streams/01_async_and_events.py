@@ -121,7 +121,7 @@ readings["kb.measure"] = [
 kb.plot.lines(work, readings, "iterations", "µs reported", title="One kernel, timed", log="xy")
 
 # %%
-# The bare host clock stays within a factor of two or so while the kernel grows hundreds of times
+# The bare host clock stays within a factor of two or three while the kernel grows hundreds of times
 # longer, since all that it sees is the launch. If a GPU seems to take the same time however large
 # the problem is, suspect this mistake.
 #
