@@ -208,11 +208,11 @@ report(
 # :lesson:`tensor_cores/hopper`, for this source gets no TMA, no clusters and no persistent blocks.
 # Triton has ways to ask for those, with which the kernel grows longer and belongs to one card.
 #
-# One more row and column make it many times slower, while on an H100 the CUDA kernels lose only
-# about a third of their speed. Rows of 4,097 halves do not start at multiples of 16 bytes, or even
-# of 4, which ``cp.async`` needs. So the pipeline is gone, and every element is a load of its own.
-# The CUDA kernels have the same need, and their launchers meet it by first copying A and B into
-# padded rows. The remedy would work for Triton too, but it is yours to think of.
+# One more row and column make it several times slower, while on an H100 the CUDA kernels lose only
+# about a quarter of their speed. Rows of 4,097 halves do not start at multiples of 16 bytes, or
+# even of 4, which ``cp.async`` needs. So the pipeline is gone, and every element is a load of its
+# own. The CUDA kernels have the same need, and their launchers meet it by first copying A and B
+# into padded rows. The remedy would work for Triton too, but it is yours to think of.
 #
 # What it costs
 # -------------

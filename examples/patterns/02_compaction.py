@@ -150,10 +150,14 @@ kb.compare(
 # Hearing the count sooner
 # ------------------------
 # A small array is packed in a few microseconds, and the call's time is then the wait: for the
-# kernel to end, and for a copy of the count. ``best`` needs neither. Its ``count`` points into
+# kernel to end, and for a copy of the count. ``best`` waits for neither. Its ``count`` points into
 # :term:`pinned memory`, which a kernel can store to, and the host watches that word until it
-# changes. If the array is small, a kernel that only counts goes first, so the answer is on its way
-# while the host is still allocating the output.
+# changes. Below, ``readback.concluding`` supplies the memory, does the watching, and hands the
+# count to ``_kept``, which cuts the output to length.
+#
+# If the array is small, a kernel that only counts goes first. Each of its few blocks has a word of
+# its own, and the host adds them up. That kernel needs no output, so when a call is repeated it is
+# launched before the output is even allocated, and the answer is on its way meanwhile.
 #
 # .. kernel:: compact/count_first.cu
 #    :launch: best

@@ -189,7 +189,10 @@ kb.sweep(
 # second read in the cache. Beyond that the cache is outgrown, and ``fused`` drops to about two
 # thirds of the best speed, as its 6 bytes in place of 4 predict. The two steps that hold a row in
 # one block run out of room in turn. ``best`` chooses by the row's length, with ``cluster`` for the
-# two longest here, and stays near the limit throughout.
+# two longest here, and stays near the limit throughout. At 1,000 it beats ``in_registers`` with the
+# very same kernel. Every call also checks its labels, of which short rows have many, and ``best``
+# does that beside the kernel and not before it. The check is described under "A label that is
+# wrong".
 #
 # When the model is sure
 # ----------------------
@@ -224,9 +227,12 @@ kb.check(ours, exact, scale=0)
 #
 # So the kernel is made safe on any label, and is launched at once. Just ahead of it goes one small
 # block that looks at the labels, and stores its verdict straight into :term:`pinned memory`. The
-# host waits for that word while the GPU works on, and raises the error. In a :term:`graph`'s replay
-# there is no host to do that, so the kernel also fills such a row with NaN, which no training run
-# can overlook.
+# host waits only for that verdict, while the GPU works on, and raises the error if there is one.
+# When a large call is repeated, ``best`` puts the small block on a second
+# :lesson:`stream <streams/concurrency>`, so that the kernel does not wait for it.
+#
+# In a :term:`graph`'s replay there is no host to raise an error, so the kernel also fills a wrong
+# label's row with NaN, which no training run can overlook.
 #
 # .. kernel:: cross_entropy/screen_labels.cu
 #    :launch: none

@@ -142,6 +142,11 @@ def inputs():
 # ``WarpTile::accumulate`` calls ``follow`` to move the maximum, ``rescale`` to shrink the output so
 # far, and ``weigh`` to turn the scores into weights.
 #
+# The maximum is kept unscaled. ``offset`` is the maximum times the scale, which is what the
+# multiply-add subtracts. That product is rounded, and for scores in the thousands the error would
+# show in the weights. So the last lines of ``follow`` then subtract the maximum itself, before any
+# scaling. Ordinary scores never take that branch.
+#
 # .. kernel:: attention/fragments.cuh
 #
 # .. kernel:: attention/warp_tile.cuh
@@ -198,9 +203,9 @@ results = kb.compare(
 
 # %%
 # Online softmax removes nearly all the stores, and tiles remove all but a thirtieth of the loads.
-# Each is worth about four or five times the speed on an H100, and tensor cores nearly ten. Skipping
-# masked tiles multiplies it by more than one and a half, short of the two that we predicted, and
-# hiding the loads does the same again.
+# On an H100 the first about doubles the speed. Tiles multiply it by about eight, and tensor cores
+# by nearly ten. Skipping masked tiles multiplies it by more than one and a half, short of the
+# two that we predicted, and hiding the loads does the same again.
 #
 # Two counts go the wrong way. Step 2 has more instructions than step 1, because a whole warp works
 # on each score, shuffles and all. And step 4 stores twice the sectors of step 3, because the four

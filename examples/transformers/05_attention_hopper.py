@@ -223,10 +223,11 @@ kb.compare(
 
 # %%
 # Hopper's instructions nearly double the speed at once. Step 8 adds about a tenth. Steps 9 to 12
-# each close one more gap in the tensor cores' work, for a few percent each, and take the kernel
-# past cuDNN. Step 13 adds over a tenth, since it removes both the start of each block and the
-# uneven end of the launch. What is left below the limit includes the masked half of each diagonal
-# tile, which is multiplied but not counted.
+# each close one more gap in the tensor cores' work, and together add about a sixth, which takes the
+# kernel past cuDNN. Most of that comes from steps 9 and 12, and step 10 gains least. Step 13 adds
+# over a tenth, since it removes both the start of each block and the uneven end of the launch. What
+# is left below the limit includes the masked half of each diagonal tile, which is multiplied but
+# not counted.
 #
 # The counts hardly move from step 7 to step 12, apart from the barriers of step 11: the work is the
 # same, and only its order changes. Step 13's are lower for a reason of their own. The counted

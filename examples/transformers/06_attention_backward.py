@@ -178,12 +178,15 @@ kb.table(["relative to the slopes, the error of", "the formulas", "the kernel"],
 # the logsumexp is 30,000,000 + log 2. But float32 counts in twos at that size, so the log 2 is
 # rounded away, and ``exp(score - logsumexp)`` gives each key a weight of 1.
 #
-# The cure is to keep the maximum and the sum apart, and to subtract the maximum first, which is
-# exact for the scores that are near it. It must be the maximum of the very scores that the tiles
-# will make, though, and the forward kernel may have rounded them differently. So where a logsumexp
-# is in the thousands, ``prepare`` runs that query's online softmax again, with the tiles' own
-# arithmetic, and leaves the maximum in ``base``. Every other query has a base of 0, and pays
-# nothing. If all of them are that large, the pass takes about nine times as long on an H100.
+# The cure is to store the logsumexp as its two parts: the maximum, and the logarithm of the sum.
+# Subtract the maximum first, which is exact for the scores that are near it. Here that leaves 0,
+# and exp(0 − log 2) is ½, as it should be.
+#
+# The forward pass cannot supply that maximum. Its kernel may round a score differently from ours,
+# and at this size one last bit changes a weight severalfold. So where a logsumexp is in the
+# thousands, ``prepare`` runs that query's online softmax again, with the tiles' own arithmetic, and
+# leaves the maximum in ``base``. Every other query has a base of 0, and pays nothing. The repair is
+# slow: if every query needs it, the backward pass takes many times as long.
 #
 # .. kernel:: attention_backward/renormalize.cuh
 #    :folded:
@@ -279,7 +282,8 @@ kb.compare(
 # stage 10 % 3 = 1 and buffer 10 % 2 = 0.
 #
 # #. The loader waits for ``consumed[1]``, by which the consumers say that step 7 has left that
-#    stage. It asks TMA for Q, dO and their logsumexp and delta, which are counted at ``landed[1]``.
+#    stage. It asks TMA for Q, dO and their base, logsumexp and delta, which are counted at
+#    ``landed[1]``.
 # #. A consumer waits for ``landed[1]``, and for ``ds_read[0]``, which says that step 8's dQ has
 #    finished with the buffer. It does its four products, writes its half of dS, and arrives at
 #    ``consumed[1]``.
@@ -343,7 +347,7 @@ kb.compare(
 # %%
 # The large gain is step 4, which about doubles the speed. The last two are within about a percent
 # of it. Step 5 removes the atomics from the counts, but they were already off the consumers' path.
-# Step 6 gains nothing here, because these sweeps are long and a block's start is a small part of
+# Step 6 gains little here, because these sweeps are long and a block's start is a small part of
 # each. With narrow heads and short sweeps it gains several percent. ``persistent`` is ``best`` on
 # an H100, and the :doc:`scoreboard </reference/scoreboard>` has it beside cuDNN.
 #

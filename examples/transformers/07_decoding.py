@@ -207,8 +207,9 @@ kb.sweep(
 )
 
 # %%
-# On CUDA cores each doubling of the queries nearly halves the speed. On tensor cores the first four
-# queries only fill rows that were zeros, and even sixteen take only about a tenth longer than one.
+# On CUDA cores the speed falls at once, and from two queries on each doubling nearly halves it. On
+# tensor cores the first four queries only fill rows that were zeros, and even sixteen take only
+# about a tenth longer than one.
 #
 # Pages
 # -----

@@ -209,9 +209,9 @@ if results["promoted"].timing:
     kb.table(["product", "time"], [[name, str(kb.measure(work))] for name, work in ways.items()])
 
 # %%
-# Step 4 is about four times as fast as either step before it, and promotion costs it only a few
-# percent. The gain over bfloat16 falls short of two even without promotion, partly because the
-# launch and the storing of C take as long as before.
+# Step 4 is over four times as fast as step 2 or step 3, and promotion costs it only a few percent.
+# The gain over bfloat16 falls short of two even without promotion, partly because the launch and
+# the storing of C take as long as before.
 #
 # On an H100, step 3 is a little slower than step 2, because that card has no fp8 ``mma.sync`` of
 # its own: the compiler widens the bytes and uses the 16-bit one. The step is for cards that do have
