@@ -274,19 +274,39 @@ else:
 # ----------------
 # A window of 5 × 5 takes 25 products for each output, and one of 7 × 7 takes 49. Winograd's
 # transforms grow inaccurate at those sizes, but there is one that suits any size. The *Fourier
-# transform* writes a tile of pixels as a sum of waves. Sliding a filter along a wave gives the same
-# wave back, only stronger or weaker, and shifted. One complex product does both of those. So a tile
-# of 32 × 32 costs one complex product for each frequency, whatever the window.
+# transform* writes pixels as a sum of sine waves, one of each *frequency*. Sliding a filter along a
+# sine wave gives the same wave back, only stronger or weaker, and shifted. Take a row of four
+# pixels, and the filter (1, 1), which adds each pixel to its right-hand neighbour.
 #
-# The plan is then Winograd's. Transform the tiles and the filters, sum over the channels in a
-# matrix product for each frequency, and transform back. A complex product is four real ones, but a
-# real tile's spectrum is symmetric, so only 32 × 17 frequencies are needed. Waves have no edge, so
-# a window that hangs over one side of the tile wraps round to the other. Those outputs are dropped,
-# which with a 5 × 5 window leaves 28 × 28. That is 2.8 products for each output, in place of 25.
+# .. code-block:: text
 #
-# So many points do not fit in one block's registers. The spectra go through global memory, and
-# step 5's kernel multiplies them. A thread transforms a row and then a column, all in registers,
-# by the *fast Fourier transform*, or FFT.
+#                       pixels             filtered         the filter's factor
+#    a level wave     4  4  4  4    ──►   8  8  8  8          2
+#    a slow one       2  1 -2 -1    ──►   3 -1 -3  1          1 - i
+#    a fast one       1 -1  1 -1    ──►   0  0  0  0          0
+#                    ───────────         ───────────
+#    their sum        7  4  3  2    ──►  11  7  5  9
+#
+# A wave's strength and shift are two numbers, which are kept as one complex number. For the slow
+# wave they are its first two pixels, 2 + i, and filtering it is one complex product: (2 + i)(1 − i)
+# = 3 − i. The list of these numbers, here 4, 2 + i and 1, is the row's *spectrum*. The factors come
+# from transforming the filter. So filtering costs **one complex product for each frequency, however
+# many weights the filter has**.
+#
+# There is a catch in the last output, 9, which is 2 + 7. Waves repeat, so a window that hangs over
+# one end wraps round to the other. Such outputs are dropped, and the tiles overlap to make up for
+# them. A tile of 32 × 32 pixels with a 5 × 5 window keeps 28 × 28. Its spectrum is symmetric,
+# because the pixels are real, so only 32 × 17 frequencies are needed, at four real products each.
+# That is 2.8 products for each output, in place of 25.
+#
+# The plan is then Winograd's, with a frequency for each point. But so many points do not fit in one
+# block's registers, so the spectra go through global memory, between three launches.
+#
+# 1. ``to_frequencies`` transforms every channel of every tile and filter. A thread transforms two
+#    rows in its registers, and after a barrier a column. It uses the *fast Fourier transform*, or
+#    FFT, which builds a transform out of two of half the length.
+# 2. Step 5's kernel sums over the channels, in one matrix product for each frequency.
+# 3. ``from_frequencies`` transforms those sums back, and stores the outputs that did not wrap.
 #
 # .. kernel:: conv2d/fourier.cu
 #    :launch: none
@@ -314,16 +334,23 @@ kb.compare(
 )
 
 # %%
-# This is AlexNet's second layer, and ``fourier`` is several times as fast. It falls short of nine
-# times, since nearly half of its time goes on the transforms, and their traffic to memory. A
+# This is AlexNet's second layer, where each padded image fits in one tile of 32 × 32. ``fourier``
+# is several times as fast as ``split_k``, and again the chart credits it with the definition's
+# multiplications. It does about an eighth of them, which at ``split_k``'s speed would take under
+# half of its time. The rest is the price of the transforms, and of their traffic to memory. A
 # transformed filter is as large as a tile, however few weights it had. It takes many tiles to pay
 # for that, so ``best`` leaves small problems to ``split_k``.
 #
 # Here too the terms must cancel, and a rounding error spreads over its whole tile: even whole
-# numbers do not come out exactly whole. So ``judge`` compares the size of every tile's terms with a
-# sample of the outputs. If one is several times too large, a last launch works everything out again
-# from the definition. It also does so if many outputs exceed 256, as those may come of a mask.
-# Otherwise that launch ends at once, so the host never has to wait for the verdict.
+# numbers do not come out exactly whole. So a fourth launch, ``judge``, compares the size of every
+# tile's terms with a sample of the outputs. If any tile's are several times as large as the usual
+# output, it sets a flag, and a fifth launch works everything out again from the definition.
+# Otherwise the fifth ends at once, so the host never has to wait for the verdict.
+#
+# A sample can mislead. If much of an image is *masked* with a huge stand-in value, then the usual
+# output is huge too, and would excuse errors that swamp the outputs that matter. So ``judge`` also
+# sets the flag if many outputs reach 256. Data that really is so large gets the right answer, but
+# more slowly than from ``split_k`` alone.
 #
 # 8–9. On tensor cores
 # --------------------
@@ -349,6 +376,8 @@ kb.compare(
 #    :folded:
 #
 # .. ladder-step:: conv2d/tma_im2col
+#
+# The test is step 4's layer again, with its 3 × 3 filters.
 
 kb.compare(
     FAMILY.select("implicit_gemm", "im2col", "tensor_cores", "tma_im2col"),
@@ -437,7 +466,7 @@ kb.compare(
 # %%
 # ``few_channels`` asks for the fewest sectors, and is several times as fast as ``tensor_cores``.
 # The output is five times the size of the input, and at the speed of memory, writing it takes about
-# a third of the time that is left.
+# a third of the kernel's time.
 #
 # A vision transformer's first layer has three channels too, but its windows are *patches* that do
 # not overlap. A row of a patch is then one run of memory that no other window shares. ``best``
@@ -466,7 +495,8 @@ kb.compare(
 
 # %%
 # ``split_k`` multiplies 32 filters to keep one, and ``shared_constant`` eight, so here both lose
-# even to ``direct``. ``thread_tile`` wastes nothing, and is several times as fast as that.
+# even to ``direct``. ``thread_tile`` multiplies only the one, and is several times as fast as
+# ``direct``.
 #
 # ``best`` chooses among these steps by the shape and the card. The book's
 # :doc:`scoreboard </reference/scoreboard>` times it beside NVIDIA's cuDNN, on every convolution of
@@ -474,7 +504,7 @@ kb.compare(
 #
 # What to remember
 # ----------------
-# - For one small filter, stage a tile with its halo, and keep the weights in constant memory.
+# - For a few small filters, skip the matrix product, and let each thread's outputs share its loads.
 # - For many filters and channels, a convolution is a matrix product: pixels × taps times taps ×
 #   filters. Reuse the best product that you have.
 # - Do not build in memory what a loader can work out on the way.
@@ -488,7 +518,7 @@ kb.compare(
 # - Make ``inputs`` return filters of 1 × 1 and no padding. What does ``im2col`` copy then, and is
 #   it needed at all?
 # - Give ``large_windows`` one image, and then windows of 11 × 11. When does ``fourier`` win, and
-#   why does its time hardly depend on the window?
+#   why does its time grow so much more slowly with the window than ``split_k``'s?
 #
 # Sources
 # -------

@@ -352,8 +352,9 @@ side = kb.size(gpu=4096, sim=328, memory=peak_bytes)
 # .. kernel:: hgemm/consumer.cuh
 #    :folded:
 #
-# The producer is chosen here with ``is_elected``. Given a test of ``threadIdx.x``, the compiler
-# cannot tell that only one lane passes, and wraps each request to TMA in a loop over the lanes.
+# The producer is chosen here with ``is_elected``, in which the hardware picks one lane of a warp.
+# Given a test of ``threadIdx.x`` instead, the compiler cannot tell that only one lane passes, and
+# wraps each request to TMA in a loop over the lanes.
 #
 # Why a loop for each stretch, and not one loop with an ``if`` in it? Registers have no addresses,
 # so ``kept[i]`` can stay in registers only if the compiler knows ``i``. The loop over subtiles is
@@ -430,13 +431,16 @@ if on_gpu:
 # At an odd size such as 4,097, the rows do not start at multiples of 16 bytes, so TMA cannot
 # address them. A and B are first copied into padded rows, and the epilogue empties its staging
 # buffers with ordinary stores. The copies take time in proportion to n² and the product to n³, so
-# their share falls as the matrices grow. Their time is counted here, and three things shorten it.
+# their share falls as the matrices grow. Their time is counted here. Three things win some of it
+# back.
 #
 # - The second copy and the product use :term:`programmatic dependent launch`, and may start before
 #   the kernel ahead has ended. So the copies overlap, and the product is set up when they finish.
-# - B is transposed on its way. A K-major B suits tiles of any width, where a row-major one comes in
-#   boxes of 64 columns, and at 4,097 a width of 208 makes exactly five waves.
-# - The two warpgroups make their slow stores at different times, so that one is always multiplying.
+# - B is transposed as it is copied, which makes it :term:`K-major`. That suits tiles of any width,
+#   where a row-major B comes in boxes of 64 columns. At 4,097, ``best`` takes tiles of 128 × 208,
+#   which number 33 × 20 = 660, or exactly five waves.
+# - The two consumer warpgroups make their ordinary stores at different times, so that one is always
+#   multiplying.
 
 sizes = [256, 512, 768, 1024, 1531, 2048, 3072, 4096, 4097, 6144, 8192]
 kb.sweep(
@@ -451,19 +455,19 @@ kb.sweep(
 )
 
 # %%
-# The fixed tile of step 15 falls behind at the small sizes, and again at 3,072. ``best`` stays
-# close to cuBLAS throughout the even sizes. At the odd ones it pays for its copies, and for a row
-# and a column of tiles that are nearly empty: the vertical drop in the chart is the step from 4,096
-# to 4,097. It is still several times as fast there as cuBLAS, which is given the misaligned rows as
-# they are. The same padding helps a caller of cuBLAS too: at 4,097, :doc:`the scoreboard
-# </reference/scoreboard>` has compiled PyTorch close to us.
+# The fixed tile of step 15 falls behind at the small sizes, and again at 3,072. ``best`` is level
+# with cuBLAS or a little ahead at all the even sizes. At the odd ones it pays for its copies, and
+# at 4,097 also for a row of tiles that is nearly empty: the vertical drop in the chart is the step
+# from 4,096 to 4,097. It is still several times as fast there as cuBLAS, which is given the
+# misaligned rows as they are. The same padding helps a caller of cuBLAS too: at 4,097, :doc:`the
+# scoreboard </reference/scoreboard>` has compiled PyTorch close to us.
 #
 # 16. Split k
 # -----------
 # All of that depends on C having tiles enough. A neural network's weight gradient is often a small
 # matrix summed over a very long k. Say that C is 256 × 256 and k is 16,384. Step 15 makes two
-# tiles of it, so two multiprocessors work through 256 slices each, and 130 stand idle. Even the
-# smallest tiles would occupy only sixteen.
+# tiles of it, so two multiprocessors work through 256 slices each, and 130 stand idle. Even tiles
+# of 64 × 64 would occupy only sixteen.
 #
 # The only work left to share out is the sum itself. So give each tile to several blocks, with a
 # range of k each, and let a second launch add up their results. This is :term:`split-K`.
@@ -483,8 +487,8 @@ kb.sweep(
 # The price is the partial results. They stay in float32, because rounding each to 16 bits would
 # lose accuracy, so there are 33 × 256 KB of them, about half as much as A and B together. They go
 # out to a :term:`workspace` and come back, which with the second launch costs a few microseconds
-# however long k is. Predict a loss while k is short, and once it is long a gain that is large, but
-# far short of 64.
+# however long k is. Predict little or no gain while k is short, and once it is long a gain that is
+# large, but far short of 64.
 #
 # .. kernel:: hgemm/split_k.cu
 #
@@ -510,10 +514,10 @@ kb.sweep(
 )
 
 # %%
-# Step 15 levels off at the speed of two multiprocessors, while the split goes on climbing. ``best``
-# allows for the split's fixed cost, and can also split without a second launch, which is where
-# :lesson:`tensor_cores/model_shapes` takes up the ladder. Here ``best`` is level with cuBLAS or
-# ahead, except at the longest k.
+# At the shortest k the two steps are about equal. Then step 15 levels off at the speed of two
+# multiprocessors, while the split goes on climbing. ``best`` allows for the split's fixed cost, and
+# can also split without a second launch, which is where :lesson:`tensor_cores/model_shapes` takes
+# up the ladder. Here ``best`` is level with cuBLAS or ahead, except at the longest k.
 #
 # Splitting is more accurate too. An ordinary addition rounds to the nearest float, so its errors
 # fall both ways and mostly cancel. A tensor core truncates, so its errors all pull the accumulator

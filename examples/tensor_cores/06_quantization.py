@@ -184,7 +184,8 @@ results = kb.compare(
 # accumulators are still in registers, and stores 16 or 8 bits.
 #
 # The naive kernel uses no shared memory. It wants a row-major B, and its few wavefronts belong to
-# the copy that transposes ours.
+# the copy that transposes ours. Step 4 shows no sectors or wavefronts because these counts are of
+# the threads' own loads, and there TMA and ``wgmma`` do all the reading.
 #
 # What to remember
 # ----------------

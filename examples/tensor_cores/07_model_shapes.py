@@ -111,14 +111,16 @@ def by_tokens(steps, values, title):
 # The whole kernel lasts a few microseconds, so a fraction of one matters.
 #
 # - **The start.** The first slice has the longest wait, for its tensor maps must come from memory
-#   too. So the producer sets up that slice's barrier alone and asks for it at once, while a
+#   too. So the producer sets up only that slice's barrier, and asks for the slice at once, while a
 #   consumer sets up the other barriers.
 # - **The order.** Consecutive blocks run on neighbouring multiprocessors, and the path from those
-#   to the L2 cache merges reads of the same bytes. Sixteen tiles in a row need 1 + 16 strips of A
-#   and B, and in a square only 4 + 4. So ``own_tile`` walks C four rows at a time.
-# - **The edge.** Reads merge only while their blocks keep in step, and a tile that hangs over the
-#   end of A does not. So the last row of tiles moves up until it fits. With 100 tokens, tiles of 64
-#   start at rows 0 and 36, and the first stores only its upper 36 rows.
+#   to the L2 cache merges reads of the same bytes. Sixteen tiles in a row need one strip of A and
+#   16 of B, and in a square only four of each. So ``own_tile`` walks C four rows of tiles at a
+#   time.
+# - **The edge.** Reads merge only while their blocks keep in step. TMA is slow to load a tile that
+#   hangs over the end of A, so its block would fall behind. The last row of tiles therefore moves
+#   up until it fits. With 100 tokens, tiles of 64 start at rows 0 and 36, and the first stores only
+#   its upper 36 rows.
 # - **The end.** The tile leaves its staging buffer by ordinary 16-byte stores, because TMA would
 #   need a third map and has no next tile to hide behind.
 #
@@ -255,8 +257,9 @@ for tokens in 1, 64, 200, 512, 1100, 8192:
 kb.table(["tokens", "kernel", "tile", "swapped", "splits"], rows)
 
 # %%
-# Every choice but the last is a single wave. At 1,100 tokens, for example, tiles of 192 × 192
-# number 6 × 22 = 132, one for each multiprocessor.
+# A swapped tile is listed as the kernel sees it, with the tokens along its second side. Every
+# choice but the last is a single wave. At 1,100 tokens, for example, tiles of 192 × 192 number
+# 6 × 22 = 132, one for each multiprocessor.
 #
 # :doc:`The scoreboard </reference/scoreboard>` shows how those choices fare on every product of
 # GPT-2 and Llama-3-8B, and ``kernelbook bench --models`` measures that on your own card.
