@@ -280,10 +280,10 @@ else:
 #
 # .. code-block:: text
 #
-#                       pixels             filtered         the filter's factor
-#    a level wave     4  4  4  4    ──►   8  8  8  8          2
-#    a slow one       2  1 -2 -1    ──►   3 -1 -3  1          1 - i
-#    a fast one       1 -1  1 -1    ──►   0  0  0  0          0
+#                       pixels             filtered     factor
+#    a level wave     4  4  4  4    ──►   8  8  8  8    2
+#    a slow one       2  1 -2 -1    ──►   3 -1 -3  1    1 - i
+#    a fast one       1 -1  1 -1    ──►   0  0  0  0    0
 #                    ───────────         ───────────
 #    their sum        7  4  3  2    ──►  11  7  5  9
 #
